@@ -1,0 +1,25 @@
+"""Multi-agent reinforcement learning for agents that are not alike."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl_runtime.factory import make_vec_env
+    from marl_runtime.training.api import resume, train
+    from marl_runtime.training.saved_team import load_policy
+
+__all__ = ["load_policy", "make_vec_env", "resume", "train"]
+
+# Imported on first use, so that env workers and `marl --help` never load torch.
+_HOMES = {
+    "load_policy": "marl_runtime.training.saved_team",
+    "make_vec_env": "marl_runtime.factory",
+    "resume": "marl_runtime.training.api",
+    "train": "marl_runtime.training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Vector envs keyed by agent. Nothing here imports torch."""
