@@ -11,7 +11,7 @@ from gymnasium import Space
 from gymnasium.vector.utils import batch_space
 
 from marl_runtime.envs.trees import Tree, map_tree
-from marl_runtime.errors import unknown_name
+from marl_runtime.errors import UsageError, unknown_name
 
 AgentID: TypeAlias = Hashable
 Flags: TypeAlias = dict[AgentID, np.ndarray]
@@ -92,6 +92,8 @@ class VectorEnv(ABC):
     num_envs: int
     frame: Frame
     """What to act on next; set by `reset`, `step` and `restore`."""
+    workers: int = 0
+    """How many worker processes step the envs."""
 
     @property
     def possible_agents(self) -> list[AgentID]:
@@ -131,6 +133,14 @@ class VectorEnv(ABC):
     def render(self, index: int = 0) -> Any:
         """What env `index` looks like now: uint8 (height, width, 3) in `rgb_array` mode."""
 
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every inner env. One result per env."""
+        raise self._no_inner_envs()
+
+    def get_attr(self, name: str) -> list[Any]:
+        """Read an attribute of every inner env. One value per env."""
+        raise self._no_inner_envs()
+
     def close(self) -> None:  # noqa: B027
         """Release everything. Safe to call twice."""
 
@@ -139,6 +149,9 @@ class VectorEnv(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _no_inner_envs(self) -> UsageError:
+        return UsageError(f"{self.spec.name} is compiled and has no inner envs. Pass compiled=False.")
 
     def _known(self, agent: AgentID) -> AgentID:
         if agent not in self.spec.action_spaces:
