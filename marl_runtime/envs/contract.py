@@ -123,11 +123,11 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def snapshot(self) -> dict[str, Any]:
-        """All that `restore` needs, as arrays, numbers, strings, None, and dicts, lists and tuples of them."""
+        """All that `restore` needs: arrays, numbers, strings, None, and dicts, lists and tuples of them."""
 
     @abstractmethod
     def restore(self, snapshot: dict[str, Any]) -> bool:
-        """Go on from a snapshot. False if the env could not be replayed and has begun new episodes instead."""
+        """Go on from a snapshot. False if the env could not be replayed and has begun new episodes."""
 
     @abstractmethod
     def render(self, index: int = 0) -> Any:

@@ -50,7 +50,7 @@ def check_actions(
             continue
         path, converted = "", []
         try:
-            for path, leaf, value in split(space, actions[agent]):  # noqa: B007
+            for path, leaf, value in split(space, actions[agent]):
                 converted.append(_check_leaf(leaf, value, num_envs, used))
                 path = ""
         except Mismatch as error:

@@ -1,0 +1,127 @@
+"""From a scenario's name to a factory of plain envs. Each factory can be sent to a worker."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
+
+import gymnasium
+import pettingzoo
+from pettingzoo.env_registry.exceptions import FailedToImport
+
+from marl_runtime.envs import quirks
+from marl_runtime.envs.references import load_module, load_reference
+from marl_runtime.envs.values import describe
+from marl_runtime.errors import UsageError, unknown_name
+
+ENTRY_POINT_GROUP = "marl_runtime.scenarios"
+_VERSION = re.compile(r"[-_]v(\d+)$")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Builds one env on each call."""
+
+    source: Callable[..., Any] | str
+    """A factory, or a reference to one, which each process loads for itself."""
+    options: Mapping[str, Any]
+    render: bool = False
+
+    def __call__(self) -> Any:
+        factory = load_reference(self.source) if isinstance(self.source, str) else self.source
+        if not callable(factory):
+            raise UsageError(f"expected a function or class that builds an env, found {describe(factory)}.")
+        options = dict(self.options)
+        if self.render and _takes_render_mode(factory):
+            options["render_mode"] = "rgb_array"
+        env = _call_with_options(factory, options)
+        if self.render and hasattr(env, "render"):
+            quirks.set_render_mode(env, "rgb_array")
+        return env
+
+
+def find_source(name: str, also_known: tuple[str, ...] = ()) -> Callable[..., Any] | str:
+    """What builds the scenario `name`. `also_known` are further names to suggest for a misspelt one."""
+    if name.startswith("gym:"):
+        module, _, env_id = name.removeprefix("gym:").partition(":")
+        if not module or not env_id:
+            raise UsageError(f"Expected 'gym:module:ID', found {name!r}.")
+        return partial(_make_gymnasium, module, env_id)
+    if ":" in name:
+        return name
+    if name.endswith(".py"):
+        raise UsageError(f"Name the function that builds the env too, as in '{name}:make'.")
+    plugins = {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+    if name in plugins:
+        return f"{plugins[name].module}:{plugins[name].attr}"
+    registered = _registered()
+    if spec := _match(name, registered):
+        return partial(_make_registered, spec)
+    known = {_VERSION.sub("", env_id) for env_id in registered} if not _VERSION.search(name) else registered
+    raise unknown_name("scenario", name, sorted({*known, *plugins, *also_known}))
+
+
+def _registered() -> dict[str, Any]:
+    """PettingZoo's specs by id, in the Parallel form where there are both."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    import_module("mpe2")  # registers mpe/...
+    return {**pettingzoo.aec_registry, **pettingzoo.parallel_registry}
+
+
+def _match(name: str, registered: dict[str, Any]) -> Any:
+    """The namespace may be left out, and the version for the newest."""
+    version = _VERSION.search(name)
+    namespace, _, bare = _VERSION.sub("", name).rpartition("/")
+    matches = [
+        spec
+        for spec in registered.values()
+        if spec.name == bare
+        and namespace in ("", spec.namespace)
+        and (version is None or spec.version == int(version[1]))
+    ]
+    return max(
+        matches,
+        key=lambda spec: (spec.namespace is None, spec.namespace == "mpe", spec.version or 0),
+        default=None,
+    )
+
+
+def _make_registered(spec: Any, /, **options: Any) -> Any:
+    try:
+        return spec.make(**options)
+    except (ImportError, FailedToImport) as error:
+        raise UsageError(f"{error}. Install it with: pip install 'pettingzoo[{spec.namespace}]'") from error
+
+
+def _make_gymnasium(module: str, env_id: str, /, **options: Any) -> Any:
+    load_module(module)
+    if env_id not in gymnasium.registry:
+        raise unknown_name("Gymnasium env", env_id, gymnasium.registry)
+    # Gymnasium's checker expects one reward, not one per agent.
+    return gymnasium.make(env_id, disable_env_checker=True, **options)
+
+
+def _takes_render_mode(factory: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(factory).parameters
+    return "render_mode" in parameters or getattr(factory, "func", None) in (
+        _make_registered,
+        _make_gymnasium,
+    )
+
+
+def _call_with_options(factory: Callable[..., Any], options: dict[str, Any]) -> Any:
+    try:
+        return factory(**options)
+    except TypeError as error:
+        # Most factories pass **options on, so only the call itself can tell which it takes.
+        refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if not refused or refused[1] not in options:
+            raise
+        parameters = inspect.signature(factory).parameters.values()
+        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        raise unknown_name("env option", refused[1], named) from error

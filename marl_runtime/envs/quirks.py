@@ -1,0 +1,67 @@
+"""What is known about particular third-party envs, kept out of the general code."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from pettingzoo.utils import wrappers
+from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+
+# They skip drawing when `render_mode` is None, and read their observations from the screen.
+_BLIND_WITHOUT_RENDERING = ("pettingzoo.butterfly.pistonball.", "pettingzoo.butterfly.cooperative_pong.")
+# Their `observe` changes nothing, and `max_cycles` is exactly the time limit.
+_WELL_KNOWN = ("mpe2.", "pettingzoo.butterfly.", "pettingzoo.sisl.", "magent2.")
+_PLAIN_WRAPPERS = (
+    wrappers.OrderEnforcingWrapper,
+    wrappers.AssertOutOfBoundsWrapper,
+    wrappers.ClipOutOfBoundsWrapper,
+)
+
+
+def repair(env: Any) -> None:
+    """Make a newly built env give right observations, without computing any twice."""
+    if _comes_from(env, _BLIND_WITHOUT_RENDERING) and env.unwrapped.render_mode is None:
+        set_render_mode(env, "rgb_array")
+    if type(env) is aec_to_parallel_wrapper and _comes_from(env, _WELL_KNOWN):
+        *middle, _ = _layers(env.aec_env)
+        if all(type(layer) in _PLAIN_WRAPPERS for layer in middle):
+            # The conversion calls `last()` before each agent's move and throws the result away.
+            env.aec_env.last = partial(tuple, [None] * 5)
+
+
+def set_render_mode(env: Any, mode: str) -> None:
+    """Set the mode on the innermost env, and on the game object that some envs keep in `env`."""
+    for layer in _layers(getattr(env, "unwrapped", env)):
+        layer.render_mode = mode
+
+
+def known_time_limit(env: Any) -> int | None:
+    return getattr(env.unwrapped, "max_cycles", None) if _comes_from(env, _WELL_KNOWN) else None
+
+
+def forget_last_episode(env: Any) -> None:
+    """lbforaging spawns players away from their old cells, so the same seed would give another start."""
+    if _comes_from(env, ("lbforaging.",)):
+        for player in env.unwrapped.players:
+            player.position = None
+
+
+def solved_on_last_step(env: Any) -> bool:
+    return _comes_from(env, ("lbforaging.",)) and not env.unwrapped.field.any()
+
+
+def close(env: Any) -> None:
+    """Close `env`, unless all that does is shut down pygame for every other env in the process."""
+    windowless_mpe = _comes_from(env, ("mpe2.",)) and env.unwrapped.render_mode != "human"
+    if not (windowless_mpe and type(env) is aec_to_parallel_wrapper) and hasattr(env, "close"):
+        env.close()
+
+
+def _comes_from(env: Any, modules: tuple[str, ...]) -> bool:
+    return type(getattr(env, "unwrapped", env)).__module__.startswith(modules)
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    while hasattr(env, "__dict__"):
+        yield env
+        env = vars(env).get("env")

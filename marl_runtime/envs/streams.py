@@ -1,0 +1,49 @@
+"""Random streams. They belong to env slots, so nothing depends on which process steps which env."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+
+@contextmanager
+def callers_streams_kept() -> Iterator[None]:
+    """Put the global streams of `random` and `np.random` back as they were."""
+    python_state = random.getstate()
+    generator = np.random.get_bit_generator()
+    numpy_state: Any = np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_bit_generator(generator)
+        # Swapping generators drops a cached normal draw. Setting the state is slow, so only then.
+        if numpy_state["has_gauss"]:
+            np.random.set_state(numpy_state)
+
+
+class SlotStreams:
+    """One env's own `random` and `np.random`. Enter it inside `callers_streams_kept`."""
+
+    def __init__(self, slot: int) -> None:
+        # Constructors run before any seed is known; what they draw depends on the slot alone.
+        self._slot = slot
+        self._generator = np.random.MT19937(slot)
+        self._python_state = random.Random(slot).getstate()
+
+    def __enter__(self) -> None:
+        np.random.set_bit_generator(self._generator)
+        random.setstate(self._python_state)
+
+    def __exit__(self, *exception: object) -> None:
+        self._python_state = random.getstate()
+
+    def begin_episode(self, root: int, episode: int) -> int:
+        """Seed the entered streams from (root, slot, episode), and return the seed for the env's `reset`."""
+        words = np.random.SeedSequence(root, spawn_key=(self._slot, episode)).generate_state(5)
+        np.random.seed(words[:2])
+        random.seed(int(words[2]) << 32 | int(words[3]))
+        # 31 bits, because some envs hand the seed to a C int.
+        return int(words[4]) >> 1
