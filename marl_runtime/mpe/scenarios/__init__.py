@@ -1,0 +1,1 @@
+"""The built-in scenarios. Each `make` takes the options that only its scenario has."""
