@@ -5,7 +5,7 @@ import numpy as np
 from marl_runtime.mpe.world import Observation, World, put_vector, squared_length
 
 EMPTY = -1
-"""A slot that shows no entity."""
+"""A slot that shows no entity. It is below every entity's number."""
 
 
 def put_landmarks(out: Observation, world: World, agent: int) -> None:
@@ -20,6 +20,11 @@ def put_other_agents(out: Observation, world: World, agent: int) -> None:
 
 def is_limited(world: World, cap: int) -> bool:
     return cap > 0 or world.sight.radius < np.inf
+
+
+def is_sorted(world: World, cap: int) -> bool:
+    """Whether `narrow` puts the nearest first, so that a slot no longer tells which entity it shows."""
+    return is_limited(world, cap) and not world.sight.masked
 
 
 def list_entities(world: World, agent: int, first: int, stop: int) -> int:
