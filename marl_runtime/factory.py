@@ -48,8 +48,8 @@ def make_vec_env(
     source: Callable[..., Any] | str = scenario
     if isinstance(scenario, str):
         name = scenario.strip()
-        builder = mpe.find_scenario(name)
-        if builder and compiled is not False and (built := _covered(builder, options, name, compiled)):
+        builder = mpe.find_scenario(name) or mpe.find_scenario(f"mpe/{name}")
+        if builder and compiled is not False and (built := _covered(builder, options, compiled)):
             return mpe.CompiledEnv(built, num_envs, name)
         own_rules = builder and name.startswith("mpe_original/")
         found = absolute_reference(name, Path.cwd())
@@ -72,14 +72,14 @@ def make_vec_env(
     return start_plain_env(factory, sample, name, num_envs, workers, timeout)
 
 
-def _covered(builder: Callable[..., Any], options: dict[str, Any], name: str, compiled: bool | None) -> Any:
+def _covered(builder: Callable[..., Any], options: dict[str, Any], compiled: bool | None) -> Any:
     """The compiled scenario, or None where mpe2 must stand in for it."""
     try:
         return builder(**options)
     except mpe.UncoveredOption as error:
-        if compiled or name.startswith("mpe_original/"):
-            raise UsageError(f"{name} cannot run compiled: {error}") from error
-        logging.getLogger("marl_runtime").warning("%s runs on mpe2, which is much slower: %s", name, error)
+        if compiled:
+            raise
+        logging.getLogger("marl_runtime").warning("%s Running on mpe2, which is much slower.", error)
         return None
 
 

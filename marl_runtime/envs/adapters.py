@@ -99,6 +99,7 @@ class ParallelAdapter(Adapter):
         return quirks.known_time_limit(self.env)
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
+        quirks.forget_last_episode(self.env)
         result = self.env.reset(seed=seed, options=options)
         obs, infos = _dicts(result, 2, "reset() to return two dicts, (observations, infos)")
         return self._begin(self.env.agents, obs, infos)

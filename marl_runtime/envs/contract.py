@@ -38,6 +38,8 @@ class EnvSpec:
     max_steps: int | None = None
     """The episode's time limit, where it is known."""
     compiled: bool = False
+    state_fault: str | None = None
+    """What went wrong, where the env has a `state()` that does not work."""
 
 
 @dataclass(slots=True)

@@ -76,6 +76,7 @@ def probe(env: Any, name: str) -> EnvSpec:
         masked_agents=frozenset(agent for agent in masked if mask_parts(action_spaces[agent])),
         turn_based=adapter.turn_based,
         max_steps=adapter.time_limit,
+        state_fault=state.fault,
     )
 
 
@@ -150,10 +151,15 @@ class _StateWatch:
     def __init__(self, adapter: Adapter, observation_spaces: dict[AgentID, Space]) -> None:
         self._env, self._agents = adapter.env, list(observation_spaces)
         self.space: Space | None = getattr(self._env, "state_space", None)
-        if self.space is None:
-            with suppress(*ENV_FAILURES):
-                if isinstance(value := self._env.state(), np.ndarray) and value.dtype.kind in "biuf":
-                    self.space = spaces.Box(-np.inf, np.inf, value.shape, np.float32)
+        self.fault: str | None = None
+        if self.space is None and hasattr(self._env, "state"):
+            try:
+                shape = np.shape(self._env.state()) if callable(self._env.state) else ()
+                self.space = spaces.Box(-np.inf, np.inf, shape, np.float32) if shape else None
+            except ENV_FAILURES as error:
+                self.fault = (
+                    None if isinstance(error, NotImplementedError) else f"{type(error).__name__}: {error}"
+                )
         if self.space is None or not all(isinstance(leaf, LEAF_SPACES) for leaf in leaf_spaces(self.space)):
             self.space = None
         self.is_joined = all(isinstance(s, spaces.Box) for s in (self.space, *observation_spaces.values()))
@@ -165,8 +171,9 @@ class _StateWatch:
             state = self._env.state()
             for _, leaf, value in split(self.space, state):
                 cast(as_numbers(value, layout(leaf)[0]), layout(leaf)[1])
-        except ENV_FAILURES:
-            self.space = None if needs_state(outcome) else self.space
+        except ENV_FAILURES as error:
+            if needs_state(outcome):
+                self.space, self.fault = None, f"{type(error).__name__}: {error}"
             return
         self.is_joined = self.is_joined and self._is_joined(state, outcome)
 

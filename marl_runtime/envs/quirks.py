@@ -7,8 +7,9 @@ from typing import Any
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
+_PONG = "pettingzoo.butterfly.cooperative_pong."
 # They skip drawing when `render_mode` is None, and read their observations from the screen.
-_BLIND_WITHOUT_RENDERING = ("pettingzoo.butterfly.pistonball.", "pettingzoo.butterfly.cooperative_pong.")
+_BLIND_WITHOUT_RENDERING = ("pettingzoo.butterfly.pistonball.", _PONG)
 # Their `observe` changes nothing, and `max_cycles` is exactly the time limit.
 _WELL_KNOWN = ("mpe2.", "pettingzoo.butterfly.", "pettingzoo.sisl.", "magent2.")
 _PLAIN_WRAPPERS = (
@@ -33,6 +34,9 @@ def set_render_mode(env: Any, mode: str) -> None:
     """Set the mode on the innermost env, and on the game object that some envs keep in `env`."""
     for layer in _layers(getattr(env, "unwrapped", env)):
         layer.render_mode = mode
+    if _comes_from(env, (_PONG,)):
+        # It builds its game again on each seeded reset.
+        env.unwrapped._kwargs["render_mode"] = mode
 
 
 def known_time_limit(env: Any) -> int | None:
@@ -40,10 +44,13 @@ def known_time_limit(env: Any) -> int | None:
 
 
 def forget_last_episode(env: Any) -> None:
-    """lbforaging spawns players away from their old cells, so the same seed would give another start."""
+    """Clear what `reset` leaves behind, which would make the same seed give another episode."""
     if _comes_from(env, ("lbforaging.",)):
+        # Players spawn away from their old cells.
         for player in env.unwrapped.players:
             player.position = None
+    elif _comes_from(env, ("pettingzoo.butterfly.knights_archers_zombies.",)):
+        env.unwrapped.zombie_spawn_interval.reset()
 
 
 def solved_on_last_step(env: Any) -> bool:

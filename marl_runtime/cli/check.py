@@ -1,0 +1,112 @@
+"""`marl check`: will this env work, and what is wrong with it."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from marl_runtime.errors import UsageError
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from marl_runtime.envs.contract import EnvSpec
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def check(
+    scenario: Annotated[str, typer.Argument(help="A name such as mpe/simple_tag, or FILE.py:FACTORY.")],
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="env.KEY=VALUE", help="An option for the scenario.")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, help="Random steps to play, at most.")] = 1000,
+) -> None:
+    """Say whether an env will work, and what is wrong with it. Exits with 1 if it finds an error."""
+    from functools import partial
+
+    from rich.console import Console
+    from rich.text import Text
+
+    from marl_runtime.envs.checker import check_env
+    from marl_runtime.factory import make_vec_env
+    from marl_runtime.training.overrides import parse_assignments
+
+    settings = parse_assignments(assignments or [])
+    options = settings.pop("env", {})
+    if settings or not isinstance(options, dict):
+        raise UsageError(f"marl check takes only --set env.KEY=VALUE, found {next(iter(settings), 'env')!r}.")
+    report = check_env(partial(make_vec_env, scenario, env_kwargs=options), steps)
+
+    # Names and messages come from the user's env, so nothing in them is read as markup.
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(_headline(report.spec), style="bold", soft_wrap=True)
+    console.print(_agent_table(report.spec))
+    lines = [f"Critics read: {_critic_input(report.spec)}", f"Algorithms: {_algorithms(report.spec)}"]
+    if report.steps_per_second:
+        lines.insert(0, f"Speed: {report.steps_per_second:,.0f} steps a second, with 4 envs in one process")
+    console.print("\n".join(lines), soft_wrap=True)
+    for finding in report.findings:
+        level = (f"\n{finding.level}: ", f"bold {_COLOURS[finding.level]}")
+        console.print(Text.assemble(level, finding.problem, "\n  Fix: ", finding.fix), soft_wrap=True)
+    if not report.findings:
+        console.print("\nNo problems found.", style="green")
+    if not report.works:
+        raise typer.Exit(1)
+
+
+def _headline(spec: "EnvSpec") -> str:
+    facts = [f"{len(spec.agents)} agent{'s' * (len(spec.agents) > 1)}"]
+    facts.append("turn-based" if spec.turn_based else "simultaneous")
+    facts += [f"at most {spec.max_steps} steps"] * bool(spec.max_steps) + ["compiled"] * spec.compiled
+    return f"{spec.name}: {', '.join(facts)}"
+
+
+def _agent_table(spec: "EnvSpec") -> "Table":
+    from rich.table import Column, Table
+
+    from marl_runtime.envs.checker.findings import name_agents
+
+    alike: dict[tuple[str, ...], list] = {}
+    for agent in spec.agents:
+        spaces = (_brief(spec.observation_spaces[agent]), _brief(spec.action_spaces[agent]))
+        alike.setdefault((*spaces, "yes" if agent in spec.masked_agents else "no"), []).append(agent)
+    table = Table(
+        *(Column(title, overflow="fold") for title in ("agents", "observation", "action", "masked"))
+    )
+    for row, agents in alike.items():
+        table.add_row(name_agents(agents), *row)
+    return table
+
+
+def _brief(space: object) -> str:
+    """A space in one line: a Box's own text lists every bound."""
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Box):
+        limits = f"{space.low.min():g}, {space.high.max():g}, " if space.low.size else ""
+        return f"Box({limits}{space.shape}, {space.dtype})"
+    if isinstance(space, spaces.Dict):
+        return f"Dict({', '.join(f'{key}: {_brief(inner)}' for key, inner in space.spaces.items())})"
+    if isinstance(space, spaces.Tuple):
+        return f"Tuple({', '.join(map(_brief, space.spaces))})"
+    return str(space)
+
+
+def _critic_input(spec: "EnvSpec") -> str:
+    if spec.state_space is None or spec.state_is_joined:
+        return "the joined observations"
+    return f"state(), {_brief(spec.state_space)}"
+
+
+def _algorithms(spec: "EnvSpec") -> str:
+    from gymnasium import spaces
+
+    on_policy = "mappo, ippo and their recurrent forms"
+    if spec.turn_based:
+        return f"{on_policy}. The others need simultaneous actions."
+    fitting = f"{on_policy}, happo, maddpg, matd3, masac"
+    if all(
+        isinstance(space, spaces.Discrete | spaces.MultiDiscrete) for space in spec.action_spaces.values()
+    ):
+        return f"{fitting}, iql, vdn, qmix"
+    return f"{fitting}. iql, vdn and qmix need discrete actions."

@@ -1,0 +1,47 @@
+"""Running the checker's trials and rules on one scenario."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from marl_runtime.envs.checker import findings
+from marl_runtime.envs.checker.findings import Finding
+from marl_runtime.envs.checker.trial import Trial
+from marl_runtime.envs.contract import EnvSpec, VectorEnv
+from marl_runtime.errors import EnvError
+
+_NUM_ENVS = 4
+_SECONDS_PER_TRIAL = 3.0
+_LEVELS = ("error", "warning", "note")
+
+
+@dataclass
+class Report:
+    spec: EnvSpec
+    findings: list[Finding] = field(default_factory=list)
+    steps_per_second: float | None = None
+    """Steps of one env with all its agents, in one process. None where the env failed."""
+
+    @property
+    def works(self) -> bool:
+        return all(finding.level != "error" for finding in self.findings)
+
+
+def check_env(make: Callable[[int], VectorEnv], steps: int = 1000) -> Report:
+    """Play up to `steps` random steps on the vector envs that `make(num_envs)` builds."""
+    with make(_NUM_ENVS) as env, make(_NUM_ENVS) as fresh:
+        report = Report(env.spec, list(findings.about_state(env.spec)))
+        try:
+            # One step first, so that compiling is not timed; on both copies, so that their pasts agree.
+            for copy in (env, fresh):
+                Trial(copy, seed=1, steps=1)
+            first = Trial(env, 0, steps, _SECONDS_PER_TRIAL)
+            report.steps_per_second = first.steps * _NUM_ENVS / first.seconds_stepping
+            report.findings += [*findings.about_observations(first), *findings.about_episodes(first)]
+            report.findings += findings.about_seeding(
+                first, Trial(fresh, 0, first.steps), Trial(env, 0, first.steps)
+            )
+        except EnvError as error:
+            fix = "Change the env so that it runs, and returns what its spaces declare. Then check again."
+            report.findings.append(Finding("error", str(error), fix))
+    report.findings.sort(key=lambda finding: _LEVELS.index(finding.level))
+    return report

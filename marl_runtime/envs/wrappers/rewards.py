@@ -1,0 +1,85 @@
+"""Wrappers that change or add up rewards."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marl_runtime.envs.contract import AgentID, Frame, Step, VectorEnv
+from marl_runtime.envs.trees import Tree
+from marl_runtime.envs.wrappers.base import Agents, VectorWrapper
+
+_REWARD = spaces.Box(-np.inf, np.inf, (), np.float32)
+
+
+class TransformReward(VectorWrapper):
+    """`function` maps one agent's rewards (E,) to new ones. An absent agent still gets exactly 0."""
+
+    def __init__(
+        self, env: VectorEnv, function: Callable[[np.ndarray], Any], *, agents: Agents = None
+    ) -> None:
+        super().__init__(env, agents)
+        self._function = function
+
+    def _step(self, actions: Mapping[AgentID, Tree]) -> Step:
+        step = self.env.step(actions)
+        rewards = dict(step.rewards)
+        for agent in self.agents:
+            result = self._function(rewards[agent])
+            rewards[agent] = self._checked("reward", agent, _REWARD, result, step.reached.alive[agent])
+        return replace(step, rewards=rewards)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One finished episode of one env."""
+
+    env: int
+    steps: int
+    returns: dict[AgentID, float]
+    lengths: dict[AgentID, int]
+    """The steps that each agent began alive."""
+
+
+class EpisodeStatistics(VectorWrapper):
+    """Keeps the last `keep` finished episodes in `episodes`, and those of the latest step in `finished`."""
+
+    def __init__(self, env: VectorEnv, *, keep: int | None = 100, agents: Agents = None) -> None:
+        super().__init__(env, agents)
+        self.episodes: deque[Episode] = deque(maxlen=keep)
+        self.finished: list[Episode] = []
+
+    def _begin(self, frame: Frame, state: Any) -> Frame:
+        shape = (len(self.agents), self.num_envs)
+        zeros = np.zeros(shape), np.zeros(shape, np.int64), np.zeros(self.num_envs, np.int64)
+        self._returns, self._lengths, self._steps = map(np.array, zeros if state is None else state)
+        self._alive = self._rows(frame.alive)
+        self.finished = []
+        return frame
+
+    def _step(self, actions: Mapping[AgentID, Tree]) -> Step:
+        self._require_reset()
+        step = self.env.step(actions)
+        self._returns += self._rows(step.rewards)
+        self._lengths += self._alive
+        self._steps += 1
+        self._alive = self._rows(step.current.alive)
+        self.finished = [self._finish(index) for index in np.flatnonzero(step.ended).tolist()]
+        self.episodes.extend(self.finished)
+        return step
+
+    def _state(self) -> Any:
+        return [self._returns.copy(), self._lengths.copy(), self._steps.copy()]
+
+    def _rows(self, by_agent: Mapping[AgentID, np.ndarray]) -> np.ndarray:
+        return np.array([by_agent[agent] for agent in self.agents])
+
+    def _finish(self, index: int) -> Episode:
+        returns = dict(zip(self.agents, self._returns[:, index].tolist(), strict=True))
+        lengths = dict(zip(self.agents, self._lengths[:, index].tolist(), strict=True))
+        episode = Episode(index, int(self._steps[index]), returns, lengths)
+        self._returns[:, index] = self._lengths[:, index] = self._steps[index] = 0
+        return episode
