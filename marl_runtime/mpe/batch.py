@@ -19,9 +19,11 @@ from marl_runtime.mpe.options import MOST_ENTITIES
 from marl_runtime.mpe.scenario import Scenario
 
 _MOST_BYTES = 4 * 2**30
-_BYTES_PER_THREAD = 400_000
+_BYTES_PER_THREAD = 800_000
 """A smaller share of the worlds and observations is done before a second thread has woken."""
-_NO_REWARDS = np.empty((0, 0), np.float32)
+_FLOAT32 = np.dtype(np.float32)
+_NO_REWARDS = np.empty((0, 0), _FLOAT32)
+_Run = Callable[[bool, np.ndarray, np.ndarray], int]
 
 
 class Batch:
@@ -38,6 +40,7 @@ class Batch:
             key=np.zeros(2, np.uint64),
             edges=np.full(len(scenario.agents), -1),
         )
+        self._rules.size.flags.writeable = self._rules.settings.flags.writeable = False
         self.key, self.edges = self._rules.key, self._rules.edges
         self.action_spaces = [layout.action_space(scenario, agent) for agent in scenario.agents]
         probe = layout.new_worlds(scenario, 1)
@@ -52,18 +55,19 @@ class Batch:
         checked = (*actions, int(scenario.words), num_envs)
         self.actions_fit = partial(compile_entry(physics.actions_fit, checked), *checked)
 
-        threads = max(1, min(numba.config.NUMBA_NUM_THREADS, size // _BYTES_PER_THREAD, num_envs))
-        self._shares = []
+        threads = max(1, min(_thread_limit(), size // _BYTES_PER_THREAD, num_envs))
+        shares = []
         for start, stop in pairwise(num_envs * share // threads for share in range(threads + 1)):
             force = np.zeros((len(scenario.entities), physics.TILE), np.complex128)
             moved = (*self.worlds[:3], *actions, bool(scenario.original_rules), force, start, stop)
             played = (self.worlds, self._rules, self.ends, _workspace(scenario), start, stop)
-            self._shares.append((partial(compile_entry(physics.move, moved), *moved), partial(play, *played)))
+            shares.append(_share(name, compile_entry(physics.move, moved), moved, partial(play, *played)))
+        self._run = shares[0] if threads == 1 else partial(_run_together, shares)
 
     def advance(self) -> tuple[np.ndarray, np.ndarray, int]:
         """One step, with no reset: the new state, the rewards, and how many envs ended."""
-        state = np.empty(self._state_shape, np.float32)
-        rewards = np.empty(self._rewards_shape, np.float32)
+        state = np.empty(self._state_shape, _FLOAT32)
+        rewards = np.empty(self._rewards_shape, _FLOAT32)
         return state, rewards, self._run(False, state, rewards)
 
     def restart(self, reached: np.ndarray | None = None) -> np.ndarray:
@@ -71,30 +75,9 @@ class Batch:
         if reached is None:
             self.ends[:] = layout.TRUNCATED
         whole = reached is None or np.count_nonzero(self.ends) == self._num_envs
-        state = np.empty(self._state_shape, np.float32) if whole else np.array(reached)
+        state = np.empty(self._state_shape, _FLOAT32) if whole else np.array(reached)
         self._run(True, state, _NO_REWARDS)
         return state
-
-    def _run(self, restart: bool, state: np.ndarray, rewards: np.ndarray) -> int:
-        try:
-            if len(self._shares) == 1:
-                ended = _run_share(self._shares[0], restart, state, rewards)
-            else:
-                ended = self._run_threads(restart, state, rewards)
-        except Exception as error:
-            raise self._failure(error) from error
-        if ended < 0:
-            raise EnvError(f"{self._name}: observe must give an agent the same number of values every time.")
-        return ended
-
-    def _run_threads(self, *arguments: Any) -> int:
-        others = [_pool(os.getpid()).submit(_run_share, share, *arguments) for share in self._shares[1:]]
-        try:
-            counts = [_run_share(self._shares[0], *arguments)]
-        finally:
-            wait(others)
-        counts += [other.result() for other in others]
-        return -1 if -1 in counts else sum(counts)
 
     def _compile_and_measure(self, probe: layout.Worlds) -> Callable[..., int]:
         """Compile the scenario, and fill `edges` by observing one world into no room at all."""
@@ -110,7 +93,7 @@ class Batch:
         try:
             play(*arguments)
         except Exception as error:
-            raise self._failure(error) from error
+            raise _failure(self._name, error) from error
         self.edges[:] = work.found_edges
         return play
 
@@ -119,8 +102,9 @@ class Batch:
         per_env = sum(array.nbytes for array in probe) + 4 * int(self.edges[-1]) + 8 * actions
         if per_env * self._num_envs > _MOST_BYTES:
             raise UsageError(
-                f"{self._name}: num_envs must be at most {_MOST_BYTES // per_env:,}, found {self._num_envs:,}. "
-                f"One env takes {per_env:,} bytes, and the limit for a batch is {_MOST_BYTES // 2**30} GiB."
+                f"{self._name}: num_envs must be at most {_MOST_BYTES // per_env:,}, "
+                f"found {self._num_envs:,}. One env takes {per_env:,} bytes, "
+                f"and the limit for a batch is {_MOST_BYTES // 2**30} GiB."
             )
         return per_env * self._num_envs
 
@@ -135,21 +119,42 @@ class Batch:
         self.action_buffers = [block.reshape(-1, *shape) for block, shape in zip(blocks, shapes, strict=True)]
         return bodies, choices, amounts
 
-    def _failure(self, error: Exception) -> EnvError:
-        return EnvError(f"{self._name}: reset, observe or reward raised {type(error).__name__}: {error}")
+
+def _share(name: str, move: Callable[..., None], moved: tuple[Any, ...], play: Callable[..., int]) -> _Run:
+    """One thread's part of a step or a restart."""
+
+    def run(restart: bool, state: np.ndarray, rewards: np.ndarray) -> int:
+        if not restart:
+            move(*moved)
+        try:
+            ended = play(restart, state, rewards)
+        except Exception as error:
+            raise _failure(name, error) from error
+        if ended < 0:
+            raise EnvError(f"{name}: observe must give an agent the same number of values every time.")
+        return ended
+
+    return run
 
 
-def _run_share(share: tuple[Any, Any], restart: bool, state: np.ndarray, rewards: np.ndarray) -> int:
-    move, play = share
-    if not restart:
-        move()
-    return play(restart, state, rewards)
+def _run_together(shares: list[_Run], *arguments: Any) -> int:
+    others = [_pool(os.getpid()).submit(share, *arguments) for share in shares[1:]]
+    try:
+        ended = shares[0](*arguments)
+    finally:
+        wait(others)
+    return ended + sum(other.result() for other in others)
+
+
+def _failure(name: str, error: Exception) -> EnvError:
+    return EnvError(f"{name}: reset, observe or reward raised {type(error).__name__}: {error}")
 
 
 def _workspace(scenario: Scenario) -> kernel.Workspace:
     agents = len(scenario.agents)
-    # Spare room keeps two threads' arrays off one cache line.
-    room, spare = 4 * MOST_ENTITIES + 16, 32
+    # The matching of formation and line needs the most: 3 integers and 5 floats an agent.
+    room = 4 * MOST_ENTITIES
+    spare = 32  # Keeps two threads' rewards off one cache line.
     return kernel.Workspace(
         slots=np.zeros(room, np.int64),
         scratch=np.zeros(2 * room),
@@ -158,7 +163,12 @@ def _workspace(scenario: Scenario) -> kernel.Workspace:
     )
 
 
+def _thread_limit() -> int:
+    """Numba's own default is the cores that this process may use."""
+    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "marl-mpe")
+    return ThreadPoolExecutor(_thread_limit(), "marl-mpe")

@@ -114,6 +114,14 @@ class CompiledEnv(VectorEnv):
         worlds = self._batch.worlds
         return draw(self.scenario, worlds.pos[index], worlds.message[index], worlds.memory[index])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy gets worlds of its own; the compiled calls are bound to this env's."""
+        snapshot = self.snapshot() if self._started else None
+        return type(self), (self.scenario, self.num_envs, self.spec.name), snapshot
+
+    def __setstate__(self, snapshot: dict[str, Any]) -> None:
+        self.restore(snapshot)
+
     def _take(self, actions: Any) -> bool:
         """Copy in actions that need no conversion. False leaves them to `check_actions`."""
         if type(actions) is not dict or len(actions) != len(self._inputs):

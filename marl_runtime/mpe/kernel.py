@@ -79,7 +79,7 @@ def play(
         if restart:
             world.stream[0] = episode_stream(rules.key, env, worlds.episode[env])
             worlds.episode[env] += 1
-            _clear(world)
+            _clear(world, work.rewards)
             reset(world)
         else:
             end = TRUNCATED if world.steps >= rules.max_cycles else 0
@@ -88,7 +88,7 @@ def play(
             ends[env] = end
             ended += end != 0
             _hand_out(work.rewards, rewards, env, rules.summed_rewards)
-        out = Observation(state[env], new_cursor())
+        out = Observation(state[env], new_cursor())  # type: ignore[call-arg]
         fits = True
         for agent in range(num_agents):
             observe(world, agent, out)
@@ -100,10 +100,11 @@ def play(
     return ended
 
 
-def _clear(world: World) -> None:
+def _clear(world: World, rewards: np.ndarray) -> None:
     for entity in range(world.num_entities):
         world.pos[entity] = world.vel[entity] = 0j
     for agent in range(world.num_agents):
+        rewards[agent] = 0.0  # A reward function that raised may have left some.
         for place in range(world.message.shape[1]):
             world.message[agent, place] = 0.0
     for place in range(len(world.memory)):

@@ -24,7 +24,7 @@ from numba.extending import intrinsic, is_jitted
 from marl_runtime.errors import UsageError
 
 _KNOWN_TO_NUMBA = {"numpy", "numba", "builtins", "math", "cmath", "operator", "_operator", "heapq", "_heapq"}
-_TOOLCHAIN = (Path(__file__).read_bytes(), np.__version__, sys.version, get_host_cpu_name())
+_TOOLCHAIN = Path(__file__).read_bytes() + f"{np.__version__} {sys.version} {get_host_cpu_name()}".encode()
 _compiled: dict[str, Any] = {}
 
 
@@ -43,13 +43,20 @@ def compile_entry(function: Any, example: tuple[Any, ...], **bound: Any) -> Call
 
     The result skips Numba's dispatch, so it does not check the types of its arguments.
     """
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise UsageError("NUMBA_DISABLE_JIT is set. Unset it, or pass compiled=False to run mpe2 itself.")
     linker = _Linker(checked=not all(map(_is_ours, bound.values())))
     dispatcher, _ = linker.function(function, bound, is_entry=True)
     if linker.can_cache and not dispatcher.signatures:
         with suppress(RuntimeError):  # No folder can be written to.
             dispatcher.enable_caching()
     signature = tuple(map(numba.typeof, example))
-    dispatcher.compile(signature)
+    try:
+        dispatcher.compile(signature)
+    except OSError:
+        # A full disk fails the saving, which comes after the compiling.
+        if signature not in dispatcher.overloads:
+            raise
     return dispatcher.overloads[signature].entry_point
 
 
@@ -79,8 +86,8 @@ class _Linker:
 
         options = self._options(function, is_entry)
         marks = [mark for _, mark in (*named, *cells, *defaults)]
-        identity = (_TOOLCHAIN[1:], options, list(map(_code_mark, codes)), names, marks)
-        digest = hashlib.sha256(_TOOLCHAIN[0] + repr(identity).encode()).hexdigest()[:24]
+        identity = (options, list(map(_code_mark, codes)), names, marks)
+        digest = hashlib.sha256(_TOOLCHAIN + repr(identity).encode()).hexdigest()[:24]
         if digest not in _compiled:
             # Loading from the cache imports the function's module, and a user's file may have no name.
             linked = {"__name__": __name__} | {

@@ -25,7 +25,7 @@ class CompiledParallelEnv(ParallelEnv):
         self.metadata = {"name": name, "render_modes": ["rgb_array"], "render_fps": 10}
         self.render_mode = render_mode
         self.possible_agents = self._env.possible_agents
-        self.agents = []
+        self.agents: list[Any] = []
         self.observation_spaces = dict(self._env.spec.observation_spaces)
         self.action_spaces = dict(self._env.spec.action_spaces)
         self.state_space = self._env.spec.state_space

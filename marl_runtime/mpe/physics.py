@@ -62,7 +62,7 @@ def actions_fit(
     bodies: np.ndarray, choices: np.ndarray, amounts: np.ndarray, words: int, num_envs: int
 ) -> bool:
     """Whether every action lies in its space."""
-    fit = True
+    fit: Any = True
     for at in range(len(amounts)):
         fit &= (amounts[at] >= 0.0) & (amounts[at] <= 1.0)
     for entity in range(len(bodies) if len(choices) else 0):

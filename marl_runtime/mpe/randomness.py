@@ -15,7 +15,7 @@ def episode_stream(key: np.ndarray, env: int, episode: int) -> np.uint64:
 
 def uniform(world: World, low: float, high: float) -> float:
     world.stream[0] += _STRIDE
-    return low + (high - low) * (np.int64(_mix(world.stream[0]) >> np.uint64(11)) * 2.0**-53)  # type: ignore[return-value]
+    return low + (high - low) * (np.int64(_mix(world.stream[0]) >> np.uint64(11)) * 2.0**-53)
 
 
 def integer(world: World, count: int) -> int:
