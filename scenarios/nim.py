@@ -29,7 +29,7 @@ class Nim(AECEnv):
         return self._action_space
 
     def reset(self, seed=None, options=None):
-        self.heap = int(np.random.default_rng(seed).choice(self.starts))
+        self.heap = np.random.default_rng(seed).choice(self.starts)
         self.agents = list(self.possible_agents)
         self.agent_selection = "first"
         self.rewards = dict.fromkeys(self.agents, 0.0)

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from marl_runtime.envs import quirks
-from marl_runtime.envs.contract import AgentID
+from marl_runtime.envs.contract import AgentID, VectorEnv
 from marl_runtime.envs.values import Mismatch, describe, detached, idle_value
 from marl_runtime.errors import UsageError
 
@@ -46,8 +46,9 @@ class Adapter(ABC):
         return self.live
 
     @property
-    def possible_agents(self) -> Sequence[AgentID] | None:
-        return getattr(self.env, "possible_agents", None)
+    def possible_agents(self) -> list[AgentID]:
+        agents = getattr(self.env, "possible_agents", None)
+        return [] if agents is None else list(agents)
 
     @property
     def time_limit(self) -> int | None:
@@ -85,7 +86,7 @@ class Adapter(ABC):
         ended = dict.fromkeys(agent for agent in self.live if agent not in live)
         late = [agent for agent in flagged if agent in obs and agent not in self._gone]
         if late := [agent for agent in late if agent not in ended]:
-            known = set(self.possible_agents or ())
+            known = set(self.possible_agents)
             ended.update(dict.fromkeys(agent for agent in late if agent in known))
         self.live = list(live)
         self._gone.update(ended)
@@ -220,7 +221,7 @@ class TupleAdapter(Adapter):
         return dict.fromkeys(self._spaces, value)
 
     def _each_or_all(self, value: Any, what: str) -> dict[AgentID, Any]:
-        several = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
+        several = isinstance(value, list | tuple) or np.ndim(value) > 0
         return self._each(value, what) if several else self._all(value)
 
 
@@ -230,9 +231,10 @@ def adapt(env: Any) -> Adapter:
         env = env.aec_env
     if isinstance(env, gymnasium.Env) and not callable(env.action_space):
         return TupleAdapter(env)
-    if not all(callable(getattr(env, name, None)) for name in ("reset", "step", "action_space")):
+    playable = all(callable(getattr(env, name, None)) for name in ("reset", "step", "action_space"))
+    if not playable or isinstance(env, VectorEnv):
         raise UsageError(
-            "A scenario's factory must return a PettingZoo env, or a Gymnasium env with Tuple spaces, "
+            "A scenario's factory must return a PettingZoo env, or one Gymnasium env with Tuple spaces, "
             f"found {describe(env)}."
         )
     quirks.repair(env)

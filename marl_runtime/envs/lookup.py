@@ -62,7 +62,9 @@ def find_source(name: str, also_known: tuple[str, ...] = ()) -> Callable[..., An
     registered = _registered()
     if spec := _match(name, registered):
         return partial(_make_registered, spec)
-    known = {_VERSION.sub("", env_id) for env_id in registered} if not _VERSION.search(name) else registered
+    # Suggest names in the form that was typed: with or without a namespace, and a version.
+    known = {env_id if "/" in name else env_id.rpartition("/")[2] for env_id in registered}
+    known = known if _VERSION.search(name) else {_VERSION.sub("", env_id) for env_id in known}
     raise unknown_name("scenario", name, sorted({*known, *plugins, *also_known}))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl_runtime.envs.backends import Backend
-from marl_runtime.envs.contract import AgentID, Infos, Step, VectorEnv
+from marl_runtime.envs.contract import AgentID, Frame, Infos, Step, VectorEnv
 from marl_runtime.envs.history import History, fingerprint
 from marl_runtime.envs.infos import SparseInfos
 from marl_runtime.envs.storage import by_agent
@@ -41,14 +41,15 @@ class PlainVectorEnv(VectorEnv):
     def step(self, actions: Mapping[AgentID, Tree]) -> Step:
         self._require_episodes("step")
         spec, storage = self.spec, self._storage
-        for agent, action in check_actions(spec, self.num_envs, actions, self._acting).items():
-            storage.actions.store(agent, leaves(spec.action_spaces[agent], action))
+        if not storage.actions.store_if_plain(actions):
+            acting = np.where(storage.is_renewed, storage.renewed.acting, storage.reached.acting)
+            for agent, action in check_actions(
+                spec, self.num_envs, actions, by_agent(spec.agents, acting)
+            ).items():
+                storage.actions.store(agent, leaves(spec.action_spaces[agent], action))
         infos = self._advance(None)
         reached = storage.reached.frame([bank.copy() for bank in storage.reached.banks])
-        if np.count_nonzero(storage.is_renewed):
-            self._read_current()
-        else:
-            self.frame, self._acting = reached, by_agent(spec.agents, storage.reached.acting)
+        self.frame = self._current() if np.count_nonzero(storage.is_renewed) else reached
         return Step(
             reached=reached,
             current=self.frame,
@@ -118,7 +119,7 @@ class PlainVectorEnv(VectorEnv):
         self._storage.episodes[:] = episodes
         infos = self._run("reset", root, self._options)
         self._history.clear()
-        self._read_current()
+        self.frame = self._current()
         self._in_step = True
         return SparseInfos(self.spec, self.num_envs, infos)
 
@@ -129,11 +130,8 @@ class PlainVectorEnv(VectorEnv):
         self._in_step = True
         return SparseInfos(self.spec, self.num_envs, infos)
 
-    def _read_current(self) -> None:
-        banks = self._storage.copy_current()
-        self.frame = self._storage.renewed.frame(banks)
-        # Not the frame's own arrays, which the caller is free to change.
-        self._acting = by_agent(self.spec.agents, banks[1].copy())
+    def _current(self) -> Frame:
+        return self._storage.renewed.frame(self._storage.copy_current())
 
     def _replays(self, snapshot: dict[str, Any]) -> bool:
         """Play each open episode again, all ending on one step, and see if that leads to the same place."""
@@ -149,7 +147,7 @@ class PlainVectorEnv(VectorEnv):
                     raise
                 # An env that has gone another way may refuse the recorded actions.
                 return False
-        self._read_current()
+        self.frame = self._current()
         return self._fingerprint() == snapshot["fingerprint"]
 
     def _fingerprint(self) -> str:

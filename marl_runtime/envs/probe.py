@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from pettingzoo import AECEnv, ParallelEnv
 
 from marl_runtime.envs import quirks
 from marl_runtime.envs.adapters import Adapter, Outcome, adapt, plain_action
@@ -102,7 +103,7 @@ def discard(env: Any) -> None:
 def declared_spaces(adapter: Adapter) -> tuple[dict[AgentID, Space], dict[AgentID, Space]]:
     """Observation and action spaces by agent. Refuses what has no fixed layout."""
     agents = adapter.possible_agents
-    if agents is None or not len(agents):
+    if not agents:
         raise UsageError("the env has no possible_agents. List in it every agent that can ever appear.")
     if len(agents) > MOST_AGENTS:
         raise UsageError(f"the env has {len(agents):,} possible_agents, and the limit is {MOST_AGENTS:,}.")
@@ -122,7 +123,7 @@ def declared_spaces(adapter: Adapter) -> tuple[dict[AgentID, Space], dict[AgentI
 
 
 def check_same_spaces(spec: EnvSpec, adapter: Adapter) -> None:
-    if (agents := tuple(adapter.possible_agents or ())) != spec.agents:
+    if (agents := tuple(adapter.possible_agents)) != spec.agents:
         raise UsageError(
             f"every copy needs the same possible_agents: expected {spec.agents}, found {agents}."
         )
@@ -152,14 +153,12 @@ class _StateWatch:
         self._env, self._agents = adapter.env, list(observation_spaces)
         self.space: Space | None = getattr(self._env, "state_space", None)
         self.fault: str | None = None
-        if self.space is None and hasattr(self._env, "state"):
+        if self.space is None and _has_own_state(self._env):
             try:
-                shape = np.shape(self._env.state()) if callable(self._env.state) else ()
+                shape = np.shape(self._env.state())
                 self.space = spaces.Box(-np.inf, np.inf, shape, np.float32) if shape else None
             except ENV_FAILURES as error:
-                self.fault = (
-                    None if isinstance(error, NotImplementedError) else f"{type(error).__name__}: {error}"
-                )
+                self.fault = f"{type(error).__name__}: {error}"
         if self.space is None or not all(isinstance(leaf, LEAF_SPACES) for leaf in leaf_spaces(self.space)):
             self.space = None
         self.is_joined = all(isinstance(s, spaces.Box) for s in (self.space, *observation_spaces.values()))
@@ -183,6 +182,11 @@ class _StateWatch:
         if len(outcome.present) < len(self._agents) or 0 < ended < len(self._agents):
             return False
         return np.array_equal(state, np.concatenate([np.ravel(outcome.obs.get(a, ())) for a in self._agents]))
+
+
+def _has_own_state(env: Any) -> bool:
+    method = getattr(type(getattr(env, "unwrapped", env)), "state", None)
+    return callable(method) and method not in (ParallelEnv.state, AECEnv.state)
 
 
 def _play(adapter: Adapter, outcome: Outcome, action_spaces: Any, idle: bool) -> Iterator[Outcome]:

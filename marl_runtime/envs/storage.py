@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,29 @@ class Table:
         for array, value in zip(self._arrays[owner], values, strict=True):
             array[...] = value
 
+    def store_if_plain(self, batches: Any) -> bool:
+        """Store every owner's batch at once, if all are arrays of the right shape inside their spaces.
+
+        This is a short cut only. After False the table holds nothing of use, and the batches need a full check.
+        """
+        if type(batches) is not dict or not len(batches) == len(self._flat) == len(self._spaces):
+            return False
+        for owner, (array, _, dtype) in self._flat.items():
+            batch = batches.get(owner)
+            if type(batch) is not np.ndarray or batch.shape != array.shape or batch.dtype != dtype:
+                return False
+            array[...] = batch
+        return all(
+            np.count_nonzero((bank >= low) & (bank <= high)) == bank.size
+            for bank, (low, high) in zip(self.banks, self._limits, strict=True)
+        )
+
+    @cached_property
+    def _limits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Finite bounds for each bank."""
+        stacked = (_stacked_bounds([leaf for _, leaf in bank]) for bank in self._members)
+        return [(np.nan_to_num(low), np.nan_to_num(high)) for low, high in stacked]
+
     def trees(self, banks: list[Any]) -> dict[Any, Tree]:
         """Each owner's tree, from anything indexed as [bank][leaf]."""
         return {
@@ -156,10 +180,10 @@ class FrameStore:
         self._spec = spec
         parts = {agent: mask_parts(space) for agent, space in spec.action_spaces.items()}
         masked = [agent for agent in spec.agents if agent in spec.masked_agents]
-        stored_state = spec.state_space is not None and not spec.state_is_joined
+        state = None if spec.state_is_joined else spec.state_space
         self.obs = Table({agent: spec.observation_spaces[agent] for agent in spec.agents}, num_envs, block)
-        self.masks = Table({a: spaces.Box(0, 1, (sum(parts[a]),), np.bool_) for a in masked}, num_envs, block)  # type: ignore[arg-type]
-        self.state = Table({"state": spec.state_space} if stored_state else {}, num_envs, block)  # type: ignore[dict-item]
+        self.masks = Table({a: spaces.Box(0, 1, (sum(parts[a]),), np.bool_) for a in masked}, num_envs, block)
+        self.state = Table({} if state is None else {"state": state}, num_envs, block)
         self.alive = block.take((len(spec.agents), num_envs), bool)
         self.acting = block.take((len(spec.agents), num_envs), bool)
         self.banks = [self.alive, self.acting, *self.obs.banks, *self.masks.banks, *self.state.banks]
@@ -221,9 +245,14 @@ def by_agent(agents: Any, rows: np.ndarray) -> dict[AgentID, np.ndarray]:
 
 
 def _ranges(leaves: list[Space]) -> tuple[np.ndarray, np.ndarray] | None:
-    """Bounds (leaves, 1, ...) of a discrete bank. A Box is not held to its own: many envs overstep them."""
-    if isinstance(leaves[0], spaces.Box):
-        return None
-    shape = (1, *layout(leaves[0])[0])
+    """The bounds of a discrete bank. An observed Box is not held to its own: many envs overstep them."""
+    return None if isinstance(leaves[0], spaces.Box) else _stacked_bounds(leaves)
+
+
+def _stacked_bounds(leaves: list[Space]) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds (leaves, 1, ...) that broadcast against a bank."""
+    # Bounds that are single numbers are not spread over the whole shape, which may be very large.
+    ones = (1,) * (1 + len(layout(leaves[0])[0]))
+    shape = np.broadcast_shapes(ones, *(np.shape(bounds(leaf)[1]) for leaf in leaves))
     low, high = (np.stack([np.broadcast_to(bounds(leaf)[side], shape) for leaf in leaves]) for side in (0, 1))
     return low, high

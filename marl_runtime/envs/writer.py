@@ -85,8 +85,9 @@ class Writer:
             store.obs.clear_absent(self._envs, ~alive)
         if fault := store.obs.first_fault(self._envs, alive):
             raise self._fault(fault[1], f"observation of agent {fault[0]!r}", fault[2])
+        # The state may be blank once every agent has ended.
         if store.state.banks and (
-            fault := store.state.first_fault(self._envs, store.acting[:, self._envs].any(0)[None])
+            fault := store.state.first_fault(self._envs, _anyone(store.acting[:, self._envs]))
         ):
             raise self._fault(fault[1], "state()", fault[2])
 
@@ -142,6 +143,10 @@ class Writer:
                     "Make it work at every step, or remove it, and critics will read joined observations."
                 ) from error
             store.state.clear("state", index)
+
+
+def _anyone(flags: np.ndarray) -> Any:
+    return flags.any(axis=0, keepdims=True)
 
 
 def needs_state(outcome: Outcome) -> bool:

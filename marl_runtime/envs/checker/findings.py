@@ -28,7 +28,7 @@ def about_observations(trial: Trial) -> Iterator[Finding]:
     if agents := list(trial.out_of_bounds):
         yield Finding(
             "error",
-            f"Values outside the declared space, for {name_agents(agents)}: {trial.out_of_bounds[agents[0]]}.",
+            f"Outside the declared space, for {name_agents(agents)}: {trial.out_of_bounds[agents[0]]}.",
             "Widen the bounds of the Box, or clip the observation.",
         )
     if frozen := [agent for agent, seen in trial.seen.items() if len(seen) == 1]:
@@ -57,7 +57,7 @@ def about_episodes(trial: Trial) -> Iterator[Finding]:
         yield Finding(
             "note",
             f"No episode ended in {trial.steps} steps.",
-            "Evaluation needs episodes that end. If these never do, truncate them after some number of steps.",
+            "Evaluation needs episodes that end. If these never do, truncate them at a time limit.",
         )
         return
     longest = max(length for length, _ in trial.endings)
@@ -85,7 +85,7 @@ def about_seeding(first: Trial, fresh_copy: Trial, same_copy: Trial) -> Iterator
     elif (step := _first_difference(first, same_copy)) is not None:
         yield Finding(
             "warning",
-            f"An episode depends on the ones before it: with the same seed, a used env differs at step {step}.",
+            f"An episode depends on the ones before it: with one seed, a used env differs at step {step}.",
             "Set every changing attribute in reset(). Until then a resumed run will not repeat exactly.",
         )
 

@@ -105,7 +105,7 @@ class VectorWrapper(VectorEnv):
 
 
 def where_rows(keep: np.ndarray, array: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
-    """A new array with the rows of `array` where `keep`, bool (E,), and elsewhere those of `other` or zeros."""
+    """A new array: the rows of `array` where `keep`, bool (E,), and elsewhere `other` or zeros."""
     rest = np.zeros((), array.dtype) if other is None else other
     return np.where(keep.reshape(-1, *[1] * (array.ndim - 1)), array, rest)
 
