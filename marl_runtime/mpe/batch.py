@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
+from marl_runtime.envs.placement import usable_cores
 from marl_runtime.errors import EnvError, UsageError
 from marl_runtime.mpe import kernel, layout, physics
 from marl_runtime.mpe.linker import compile_entry
@@ -164,8 +165,7 @@ def _workspace(scenario: Scenario) -> kernel.Workspace:
 
 
 def _thread_limit() -> int:
-    """Numba's own default is the cores that this process may use."""
-    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return min(usable_cores(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
 @cache

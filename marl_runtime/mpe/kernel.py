@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marl_runtime.mpe.layout import TERMINATED, TRUNCATED, SightLimits, Worlds
-from marl_runtime.mpe.linker import new_cursor
+from marl_runtime.mpe.linker import borrowed, new_cursor
 from marl_runtime.mpe.randomness import episode_stream
 from marl_runtime.mpe.world import Observation, World
 
@@ -76,19 +76,20 @@ def play(
             work.slots,
             work.scratch,
         )
+        world, own_rewards, row = borrowed((world, work.rewards, state[env]))
         if restart:
-            world.stream[0] = episode_stream(rules.key, env, worlds.episode[env])
+            worlds.stream[env, 0] = episode_stream(rules.key, env, worlds.episode[env])
             worlds.episode[env] += 1
             _clear(world, work.rewards)
             reset(world)
         else:
             end = TRUNCATED if world.steps >= rules.max_cycles else 0
-            if reward(world, work.rewards):
+            if reward(world, own_rewards):
                 end = TERMINATED
             ends[env] = end
             ended += end != 0
             _hand_out(work.rewards, rewards, env, rules.summed_rewards)
-        out = Observation(state[env], new_cursor())  # type: ignore[call-arg]
+        out = Observation(row, new_cursor())
         fits = True
         for agent in range(num_agents):
             observe(world, agent, out)

@@ -19,16 +19,17 @@ import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba.core import cgutils
-from numba.extending import intrinsic, is_jitted
+from numba.extending import is_jitted
 
 from marl_runtime.errors import UsageError
 
 _KNOWN_TO_NUMBA = {"numpy", "numba", "builtins", "math", "cmath", "operator", "_operator", "heapq", "_heapq"}
 _TOOLCHAIN = Path(__file__).read_bytes() + f"{np.__version__} {sys.version} {get_host_cpu_name()}".encode()
 _compiled: dict[str, Any] = {}
+_intrinsic: Any = numba.extending.intrinsic  # Its type hints count the typing context as an argument.
 
 
-@intrinsic
+@_intrinsic
 def new_cursor(typing_context: Any) -> Any:
     """A pointer to a zero on the stack. Unlike an array's element, it ends up in a register."""
 
@@ -36,6 +37,26 @@ def new_cursor(typing_context: Any) -> Any:
         return cgutils.alloca_once_value(builder, context.get_constant(numba.int64, 0))
 
     return numba.types.CPointer(numba.int64)(), generate
+
+
+@_intrinsic
+def borrowed(typing_context: Any, kind: Any) -> Any:
+    """Arrays, or tuples with arrays, marked as having no owner, so that their reference counts compile away.
+
+    Only pass the result on. Numba does not know that it is a view, and drops the caller's own writes to it.
+    """
+
+    def disown(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            array.meminfo = cgutils.get_null_value(array.meminfo.type)
+            return array._getvalue()
+        if isinstance(kind, numba.types.BaseTuple):
+            parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)  # type: ignore[call-overload]
+            return context.make_tuple(builder, kind, [disown(context, builder, *part) for part in parts])
+        return value
+
+    return kind(kind), lambda context, builder, _, arguments: disown(context, builder, kind, arguments[0])
 
 
 def compile_entry(function: Any, example: tuple[Any, ...], **bound: Any) -> Callable[..., Any]:
@@ -145,8 +166,8 @@ class _Linker:
             return repr(value)
         if isinstance(value, type) and issubclass(value, tuple | Enum):
             return value.__name__, getattr(value, "_fields", None), repr(getattr(value, "__members__", None))
-        if value is new_cursor:
-            return "new_cursor"
+        if value is new_cursor or value is borrowed:
+            return value.__name__
         if isinstance(value, np.ufunc) or (
             callable(value) and _package(home) in _KNOWN_TO_NUMBA - {"numba"} and hasattr(value, "__name__")
         ):
