@@ -12,7 +12,7 @@ _PONG = "pettingzoo.butterfly.cooperative_pong."
 _BLIND_WITHOUT_RENDERING = ("pettingzoo.butterfly.pistonball.", _PONG)
 # Their `observe` changes nothing, and `max_cycles` is exactly the time limit.
 _WELL_KNOWN = ("mpe2.", "pettingzoo.butterfly.", "pettingzoo.sisl.", "magent2.")
-_PLAIN_WRAPPERS = (
+_CHECKING_WRAPPERS = (
     wrappers.OrderEnforcingWrapper,
     wrappers.AssertOutOfBoundsWrapper,
     wrappers.ClipOutOfBoundsWrapper,
@@ -20,14 +20,18 @@ _PLAIN_WRAPPERS = (
 
 
 def repair(env: Any) -> None:
-    """Make a newly built env give right observations, without computing any twice."""
+    """Make a newly built env give right observations, without doing any work twice."""
     if _comes_from(env, _BLIND_WITHOUT_RENDERING) and env.unwrapped.render_mode is None:
         set_render_mode(env, "rgb_array")
     if type(env) is aec_to_parallel_wrapper and _comes_from(env, _WELL_KNOWN):
-        *middle, _ = _layers(env.aec_env)
-        if all(type(layer) in _PLAIN_WRAPPERS for layer in middle):
+        game = env.aec_env
+        # These wrappers repeat checks that the vector env has made, and slow down every attribute.
+        while type(game) in _CHECKING_WRAPPERS:
+            game = game.env
+        if game is env.unwrapped:
+            env.aec_env = game
             # The conversion calls `last()` before each agent's move and throws the result away.
-            env.aec_env.last = partial(tuple, [None] * 5)
+            game.last = partial(tuple, [None] * 5)
 
 
 def set_render_mode(env: Any, mode: str) -> None:

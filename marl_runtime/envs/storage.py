@@ -126,7 +126,7 @@ class Table:
     def store_if_plain(self, batches: Any) -> bool:
         """Store every owner's batch at once, if all are arrays of the right shape inside their spaces.
 
-        This is a short cut only. After False the table holds nothing of use, and the batches need a full check.
+        Only a short cut: after False the table holds nothing of use, and the batches need a full check.
         """
         if type(batches) is not dict or not len(batches) == len(self._flat) == len(self._spaces):
             return False

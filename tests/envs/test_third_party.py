@@ -3,13 +3,13 @@
 import numpy as np
 import pettingzoo
 import pytest
-from mpe2 import simple_tag_v4
 from pettingzoo.test import api_test, parallel_api_test
 
 from marl_runtime.envs.references import load_reference
 from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.envs.trees import leaves
 from tests.envs.playing import idle_steps, random_steps, record
+from tests.envs.toys import Clock
 
 FORAGING = "gym:lbforaging:Foraging-8x8-2p-2f-v3"
 ENVS = [
@@ -54,29 +54,32 @@ def test_workers_change_nothing_and_a_snapshot_replays(build, name, options, cou
     assert record(random_steps(away, count // 2)) == expected
 
 
-def test_mpe2_gives_what_it_gives_when_stepped_by_hand(build):
-    class Recording(simple_tag_v4.raw_env):
-        def reset(self, seed=None, options=None):
-            self.given_seed = seed
-            super().reset(seed, options)
-
-    recorder = build(Recording, 1)
-    env, plain, rng = (
-        build("simple_tag", 1, compiled=False),
-        simple_tag_v4.parallel_env(),
-        np.random.default_rng(0),
-    )
-    recorder.reset(seed=5)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("mpe/simple_tag", {}),
+        ("mpe/simple_reference", {"continuous_actions": True}),
+        ("butterfly/knights_archers_zombies", {"max_cycles": 40}),
+        ("butterfly/pistonball", {"n_pistons": 4, "max_cycles": 4, "render_mode": "rgb_array"}),
+        ("sisl/multiwalker", {"max_cycles": 20}),
+        ("sisl/pursuit", {"max_cycles": 8}),
+    ],
+)
+def test_short_cuts_give_what_the_env_gives_by_hand(build, name, options):
+    rng, spy = np.random.default_rng(0), build(Clock, 1)
+    spy.reset(seed=5)
+    env, plain = build(name, 1, compiled=False, env_kwargs=options), pettingzoo.make("parallel", name, **options)
     env.reset(seed=5)
-    plain.reset(seed=recorder.get_attr("given_seed")[0])
-    for _ in range(25):
+    plain.reset(seed=spy.get_attr("seed")[0])
+    while plain.agents:
         actions = sample_actions(env, rng)
         step = env.step(actions)
-        obs, rewards, *_ = plain.step({agent: int(action[0]) for agent, action in actions.items()})
+        obs, rewards, *_ = plain.step({agent: actions[agent][0] for agent in plain.agents})
         np.testing.assert_array_equal(step.reached.state[0], plain.state())
         for agent in obs:
             np.testing.assert_array_equal(step.reached.obs[agent][0], obs[agent])
             assert step.rewards[agent][0] == np.float32(rewards[agent])
+    assert step.ended[0]
 
 
 def test_a_gymnasium_time_limit_is_a_truncation(build):
