@@ -41,7 +41,10 @@ def check(
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(_headline(report.spec), style="bold", soft_wrap=True)
     console.print(_agent_table(report.spec))
-    lines = [f"Critics read: {_critic_input(report.spec)}", f"Algorithms: {_algorithms(report.spec)}"]
+    lines = [
+        f"Critics read: {_critic_input(report.spec)}",
+        f"Algorithms, each also with an r in front: {_algorithms(report.spec)}",
+    ]
     if report.steps_per_second:
         lines.insert(0, f"Speed: {report.steps_per_second:,.0f} steps a second, with 4 envs in one process")
     console.print("\n".join(lines), soft_wrap=True)
@@ -64,11 +67,11 @@ def _headline(spec: "EnvSpec") -> str:
 def _agent_table(spec: "EnvSpec") -> "Table":
     from rich.table import Column, Table
 
-    from marl_runtime.envs.checker.findings import name_agents
+    from marl_runtime.envs.wording import brief_space, name_agents
 
     alike: dict[tuple[str, ...], list] = {}
     for agent in spec.agents:
-        spaces = (_brief(spec.observation_spaces[agent]), _brief(spec.action_spaces[agent]))
+        spaces = (brief_space(spec.observation_spaces[agent]), brief_space(spec.action_spaces[agent]))
         alike.setdefault((*spaces, "yes" if agent in spec.masked_agents else "no"), []).append(agent)
     table = Table(
         *(Column(title, overflow="fold") for title in ("agents", "observation", "action", "masked"))
@@ -78,35 +81,22 @@ def _agent_table(spec: "EnvSpec") -> "Table":
     return table
 
 
-def _brief(space: object) -> str:
-    """A space in one line: a Box's own text lists every bound."""
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Box):
-        limits = f"{space.low.min():g}, {space.high.max():g}, " if space.low.size else ""
-        return f"Box({limits}{space.shape}, {space.dtype})"
-    if isinstance(space, spaces.Dict):
-        return f"Dict({', '.join(f'{key}: {_brief(inner)}' for key, inner in space.spaces.items())})"
-    if isinstance(space, spaces.Tuple):
-        return f"Tuple({', '.join(map(_brief, space.spaces))})"
-    return str(space)
-
-
 def _critic_input(spec: "EnvSpec") -> str:
+    from marl_runtime.envs.wording import brief_space
+
     if spec.state_space is None or spec.state_is_joined:
         return "the joined observations"
-    return f"state(), {_brief(spec.state_space)}"
+    return f"state(), {brief_space(spec.state_space)}"
 
 
 def _algorithms(spec: "EnvSpec") -> str:
     from gymnasium import spaces
 
-    on_policy = "mappo, ippo and their recurrent forms"
     if spec.turn_based:
-        return f"{on_policy}. The others need simultaneous actions."
-    fitting = f"{on_policy}, happo, maddpg, matd3, masac"
+        return "mappo, ippo (the others need simultaneous actions)"
+    fitting = "mappo, ippo, happo, maddpg, iddpg, matd3, masac, isac"
     if all(
         isinstance(space, spaces.Discrete | spaces.MultiDiscrete) for space in spec.action_spaces.values()
     ):
         return f"{fitting}, iql, vdn, qmix"
-    return f"{fitting}. iql, vdn and qmix need discrete actions."
+    return f"{fitting} (iql, vdn and qmix need discrete actions)"

@@ -68,7 +68,10 @@ def test_workers_change_nothing_and_a_snapshot_replays(build, name, options, cou
 def test_short_cuts_give_what_the_env_gives_by_hand(build, name, options):
     rng, spy = np.random.default_rng(0), build(Clock, 1)
     spy.reset(seed=5)
-    env, plain = build(name, 1, compiled=False, env_kwargs=options), pettingzoo.make("parallel", name, **options)
+    env, plain = (
+        build(name, 1, compiled=False, env_kwargs=options),
+        pettingzoo.make("parallel", name, **options),
+    )
     env.reset(seed=5)
     plain.reset(seed=spy.get_attr("seed")[0])
     while plain.agents:

@@ -1,14 +1,16 @@
 """The rules of the checker. Each yields what it finds, with the fix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from marl_runtime.envs.checker.trial import Trial
-from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.envs.wording import name_agents
 
 _LEAST_EPISODES_AT_A_LIMIT = 3
-_MOST_AGENTS_NAMED = 3
+# Shorter episodes are matrix and signalling games, which truly end.
+_SHORTEST_TIME_LIMIT = 3
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,6 @@ class Finding:
     """An error breaks training or its repeatability. A warning is often a bug. A note is worth knowing."""
     problem: str
     fix: str
-
-
-def name_agents(agents: Sequence[AgentID]) -> str:
-    named, rest = ", ".join(map(str, agents[:_MOST_AGENTS_NAMED])), len(agents) - _MOST_AGENTS_NAMED
-    return f"{named} and {rest} more" if rest > 0 else named
 
 
 def about_observations(trial: Trial) -> Iterator[Finding]:
@@ -64,13 +61,13 @@ def about_episodes(trial: Trial) -> Iterator[Finding]:
     at_limit = [truncated for length, truncated in trial.endings if length == longest]
     # A board that fills up ends at a fixed length too, and that is a true end.
     piles_up = len(at_limit) >= max(_LEAST_EPISODES_AT_A_LIMIT, len(trial.endings) / 4)
-    if piles_up and not any(at_limit) and longest > 1 and not trial.spec.turn_based:
+    if piles_up and not any(at_limit) and longest >= _SHORTEST_TIME_LIMIT and not trial.spec.turn_based:
         yield Finding(
             "warning",
             f"A time limit seems to be reported as termination: {len(at_limit)} of {len(trial.endings)} "
             f"episodes terminated at exactly step {longest}, and none lasted longer.",
             "Set truncations, not terminations, when time runs out. Otherwise learners take the last state "
-            "to be worth nothing.",
+            "to be worth nothing. If the task really ends at that step, leave it.",
         )
 
 
