@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from marl_runtime.factory import make_vec_env
     from marl_runtime.training.api import resume, train
-    from marl_runtime.training.saved_team import load_policy
+    from marl_runtime.training.playing import load_policy
 
 __all__ = ["load_policy", "make_vec_env", "resume", "train"]
 
 # Imported on first use, so that env workers and `marl --help` never load torch.
 _HOMES = {
-    "load_policy": "marl_runtime.training.saved_team",
+    "load_policy": "marl_runtime.training.playing",
     "make_vec_env": "marl_runtime.factory",
     "resume": "marl_runtime.training.api",
     "train": "marl_runtime.training.api",

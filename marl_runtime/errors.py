@@ -22,6 +22,14 @@ class RunError(MarlError, RuntimeError):
     """A run cannot go on, or its folder cannot be read or written."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which saved a checkpoint first. Like Ctrl-C, it passes `except Exception`."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def unknown_name(kind: str, found: object, known: Iterable[object]) -> UsageError:
     """The error for a name that does not exist, with the nearest ones that do."""
     names = [str(name) for name in known]

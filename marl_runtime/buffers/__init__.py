@@ -1,0 +1,1 @@
+"""Per-agent storage for rollouts and replay."""

@@ -1,0 +1,139 @@
+"""The one boundary between the env's arrays, keyed by agent, and a learner's tensors, stacked by group.
+
+E is the number of envs, A the agents of one group, and N all of a learner's agents, group after group.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor
+
+from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
+from marl_runtime.envs.masks import mask_parts
+from marl_runtime.envs.trees import leaf_spaces, leaves
+
+
+class Observed(NamedTuple):
+    sources: tuple[tuple[Tensor, ...], ...]
+    """Leaves (E, A, *shape) of the learner's groups; then, if read, of the other agents and of the state."""
+    masks: tuple[Tensor | None, ...]
+    """Bool (E, A, n) for each of the learner's groups whose env gives action masks."""
+    alive: Tensor
+    """Bool (E, N), like `acting`."""
+    acting: Tensor
+
+
+class Outcome(NamedTuple):
+    """What a step did to each agent, (E, N)."""
+
+    rewards: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+def _stored_dtype(space: Space) -> np.dtype:
+    """The space's own, unless it is wider than a network uses or is one that torch cannot index."""
+    dtype = np.dtype(space.dtype)
+    if dtype == np.float64:
+        return np.dtype(np.float32)
+    return np.dtype(np.int64) if dtype.kind == "u" and dtype.itemsize > 1 else dtype
+
+
+def group_by_space(agents: Sequence[AgentID], spaces: Mapping[AgentID, Space]) -> list[tuple[AgentID, ...]]:
+    groups: list[list[AgentID]] = []
+    for agent in agents:
+        alike = next((group for group in groups if spaces[group[0]] == spaces[agent]), None)
+        if alike is None:
+            groups.append([agent])
+        else:
+            alike.append(agent)
+    return [tuple(group) for group in groups]
+
+
+class FrameReader:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        groups: Sequence[Sequence[AgentID]],
+        device: torch.device,
+        others: bool = False,
+        state: bool = False,
+    ) -> None:
+        self.device, self._groups = device, groups
+        self.agents = [agent for group in groups for agent in group]
+        self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(map(len, groups))])]
+        own = set(self.agents)
+        rest = [agent for agent in spec.agents if agent not in own] if others else []
+        self._observers = [*groups, *group_by_space(rest, spec.observation_spaces)]
+        self.sources = [(spec.observation_spaces[group[0]], len(group)) for group in self._observers]
+        """The space and the number of agents of each of `Observed.sources`."""
+        self.reads_state = state
+        if state:
+            assert spec.state_space is not None
+            self.sources.append((spec.state_space, 1))
+        self._dtypes = [[_stored_dtype(leaf) for leaf in leaf_spaces(space)] for space, _ in self.sources]
+        self._mask_widths = [
+            sum(mask_parts(spec.action_spaces[group[0]])) if spec.masked_agents.intersection(group) else 0
+            for group in groups
+        ]
+        self._latest: tuple[Frame, Observed] | None = None
+
+    def read(self, frame: Frame) -> Observed:
+        if self._latest is None or self._latest[0] is not frame:
+            self._latest = frame, self._convert(frame)
+        return self._latest[1]
+
+    def outcome(self, step: Step) -> Outcome:
+        return Outcome(*map(self.by_agent, (step.rewards, step.terminations, step.truncations)))
+
+    def by_agent(self, values: Mapping[AgentID, np.ndarray]) -> Tensor:
+        """(E, N)."""
+        return self.tensor(np.array([values[agent] for agent in self.agents]).T)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+
+    def blank(self) -> tuple[Observed, Outcome]:
+        """Zeros of the right shapes and dtypes for one env, without the env axis."""
+        sources = tuple(
+            tuple(
+                self.tensor(np.zeros((agents, *(leaf.shape or ())), _stored_dtype(leaf)))
+                for leaf in leaf_spaces(space)
+            )
+            for space, agents in self.sources
+        )
+        masks = tuple(
+            self.tensor(np.zeros((len(group), width), bool)) if width else None
+            for group, width in zip(self._groups, self._mask_widths, strict=True)
+        )
+        flags = self.tensor(np.zeros(len(self.agents), bool))
+        return Observed(sources, masks, flags, flags), Outcome(flags.float(), flags, flags)
+
+    def _convert(self, frame: Frame) -> Observed:
+        seen = [[frame.obs[agent] for agent in group] for group in self._observers]
+        if self.reads_state:
+            seen.append([frame.state])
+        sources = []
+        for (space, _), dtypes, group in zip(self.sources, self._dtypes, seen, strict=True):
+            by_leaf = (
+                [group]
+                if type(group[0]) is np.ndarray
+                else zip(*(leaves(space, x) for x in group), strict=True)
+            )
+            sources.append(tuple(map(self._stack, by_leaf, dtypes)))
+        masks = tuple(
+            self._stack([frame.action_mask[agent] for agent in group], np.dtype(bool)) if width else None
+            for group, width in zip(self._groups, self._mask_widths, strict=True)
+        )
+        return Observed(tuple(sources), masks, self.by_agent(frame.alive), self.by_agent(frame.acting))
+
+    def _stack(self, arrays: Sequence, dtype: np.dtype) -> Tensor:
+        stacked = np.empty((len(arrays[0]), len(arrays), *arrays[0].shape[1:]), dtype)
+        for slot, array in enumerate(arrays):
+            stacked[:, slot] = array
+        return self.tensor(stacked)

@@ -1,0 +1,91 @@
+"""The last T steps of every env, for on-policy learners."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from marl_runtime.buffers.frames import Observed, Outcome
+from marl_runtime.buffers.storage import Storage, bytes_of, map_tensors, require_memory
+from marl_runtime.envs.trees import map_tree
+
+
+class Record(NamedTuple):
+    observed: Observed
+    actions: tuple[Tensor, ...]
+    """(E, A, columns) for each group, as the policy drew them."""
+    log_probs: tuple[Tensor, ...]
+    outcome: Outcome
+    acts_next: Tensor
+    """Bool (E, N). In a turn-based game, discounting waits for the agent's next turn."""
+    env_ended: Tensor
+    """Bool (E, 1)."""
+
+
+class Cut(NamedTuple):
+    """Steps whose successor is not the next row: a time limit struck, or the rollout ended."""
+
+    steps: Tensor
+    envs: Tensor
+    sources: tuple[tuple[Tensor, ...], ...]
+    """What was reached, with one row for each (step, env)."""
+
+
+class Rollout:
+    def __init__(
+        self, blank: Record, memories: tuple[Tensor, ...], length: int, num_envs: int, longest_chunk: int
+    ) -> None:
+        """`memories` are the policies' blank memories; they are kept for the first step of each chunk."""
+        device = blank.env_ended.device
+        what = f"A rollout of {length:,} steps in {num_envs:,} envs"
+        # An update holds a second copy, cut into chunks or minibatches.
+        require_memory(
+            2 * bytes_of(blank) * length * num_envs, device, what, "Lower rollout_length or num_envs."
+        )
+        self.length, self.filled = length, 0
+        self.chunk_length = math.ceil(length / math.ceil(length / longest_chunk))
+        self.records = Storage(blank, length, num_envs)
+        self.memories = Storage(memories, math.ceil(length / self.chunk_length), num_envs)
+        self._cuts: list[Cut] = []
+
+    @property
+    def is_last_step(self) -> bool:
+        return self.filled == self.length - 1
+
+    def remember(self, memories: Sequence[Tensor]) -> None:
+        """Offer the memories that the next step starts from."""
+        chunk, offset = divmod(self.filled, self.chunk_length)
+        if offset == 0:
+            self.memories.write(chunk, tuple(memories))
+
+    def add_cut(self, envs: Tensor, reached: Observed) -> None:
+        """Keep what `envs` reached on the step that is about to be added."""
+        sources = map_tensors(lambda x: x.index_select(0, envs), reached.sources)
+        self._cuts.append(Cut(torch.full_like(envs, self.filled), envs, sources))
+
+    def add(self, record: Record) -> None:
+        self.records.write(self.filled, record)
+        self.filled += 1
+
+    def cuts(self) -> Cut:
+        return map_tree(lambda *parts: torch.cat(parts), *self._cuts)
+
+    def clear(self) -> None:
+        self.filled, self._cuts = 0, []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "filled": self.filled,
+            "records": self.records.save(self.filled),
+            "memories": self.memories.save(math.ceil(self.filled / self.chunk_length)),
+            "cuts": [tuple(cut) for cut in self._cuts],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.filled = state["filled"]
+        self.records.load(state["records"])
+        self.memories.load(state["memories"])
+        device = self.records.fields.env_ended.device
+        self._cuts = [Cut(*map_tensors(lambda x: x.to(device), cut)) for cut in state["cuts"]]

@@ -1,0 +1,145 @@
+"""Which runs of steps a replay buffer can serve, and how likely each is to be drawn.
+
+Each env fills its own ring of frames. The frame after a step is what that step reached, so an episode of
+n steps takes n + 1 frames. Frame `row` of env `e` lies in slot `row * E + e`. An episode is cut into
+windows of `length` steps, and each window's priority is a leaf of a sum tree, at its first slot.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+
+@njit(cache=True)
+def _assign(tree: np.ndarray, slot: int, priority: float) -> None:
+    node = len(tree) // 2 + slot
+    tree[node] = priority
+    while node > 1:
+        node //= 2
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@njit(cache=True)
+def _assign_all(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
+    for index in range(len(slots)):
+        _assign(tree, slots[index], priorities[index])
+
+
+@njit(cache=True)
+def _find(tree: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    slots = np.empty(len(fractions), np.int64)
+    for index in range(len(fractions)):
+        node, mass = 1, fractions[index] * tree[1]
+        while node < len(tree) // 2:
+            node *= 2
+            # Rounding must never lead into an empty branch.
+            if mass >= tree[node] and tree[node + 1] > 0:
+                mass -= tree[node]
+                node += 1
+        slots[index] = node - len(tree) // 2
+    return slots
+
+
+@njit(cache=True)
+def _advance(
+    heads: np.ndarray,
+    elapsed: np.ndarray,
+    spans: np.ndarray,
+    tree: np.ndarray,
+    ended: np.ndarray,
+    length: int,
+    priority: float,
+) -> np.ndarray:
+    envs = len(heads)
+    rows = len(spans) // envs
+    slots = np.empty((3, envs), np.int64)
+    for env in range(envs):
+        for frame, ahead in enumerate((0, 1, 1 + ended[env])):
+            slots[frame, env] = slot = (heads[env] + ahead) % rows * envs + env
+            if ahead and spans[slot, 1]:
+                spans[slot, 1] = 0
+                _assign(tree, slot, 0.0)
+        steps = elapsed[env] % length + 1
+        if steps == length or ended[env]:
+            first = (heads[env] + 1 - steps) % rows * envs + env
+            spans[first, 0], spans[first, 1] = elapsed[env] + 1 - steps, steps
+            _assign(tree, first, priority)
+        heads[env] += 1 + ended[env]
+        elapsed[env] = 0 if ended[env] else elapsed[env] + 1
+    return slots
+
+
+class Drawn(NamedTuple):
+    """B windows, each after its burn-in. A short one repeats its last frame."""
+
+    slots: np.ndarray
+    """(T + 1, B)."""
+    learn: np.ndarray
+    """Bool (T, B): neither burn-in nor padding."""
+    firsts: np.ndarray
+    priorities: np.ndarray
+
+
+class Windows:
+    BYTES_PER_SLOT = 24
+
+    def __init__(self, rows: int, num_envs: int, length: int, burn_in: int) -> None:
+        self.rows, self.num_envs, self.length, self.burn_in = rows, num_envs, length, burn_in
+        self._heads = np.zeros(num_envs, np.int64)  # Frames written so far, less one.
+        self._elapsed = np.zeros(num_envs, np.int64)
+        self._spans = np.zeros((rows * num_envs, 2), np.int32)  # Steps before a window, and in it.
+        self._tree = np.zeros(2 * rows * num_envs)
+        self._top_priority = 1.0
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self._tree[1] == 0)
+
+    @property
+    def filled_slots(self) -> int:
+        return min(int(self._heads.max()) + 1, self.rows) * self.num_envs
+
+    @property
+    def current_slots(self) -> np.ndarray:
+        return self._heads % self.rows * self.num_envs + np.arange(self.num_envs)
+
+    def advance(self, ended: np.ndarray) -> np.ndarray:
+        """Take one step in every env. (3, E): the slots that it left, reached, and goes on from."""
+        state = self._heads, self._elapsed, self._spans, self._tree
+        return _advance(*state, ended.astype(np.int64), self.length, self._top_priority)
+
+    def abandon_episodes(self) -> None:
+        """Skip a frame, so that a new episode can start where the open one broke off."""
+        self._heads += 1
+        self._elapsed[:] = 0
+        self._spans[self.current_slots, 1] = 0
+        _assign_all(self._tree, self.current_slots, np.zeros(self.num_envs))
+
+    def draw(self, fractions: np.ndarray) -> Drawn:
+        """One window for each uniform number in [0, 1)."""
+        firsts = _find(self._tree, fractions)
+        row, env = np.divmod(firsts, self.num_envs)
+        before, steps = self._spans[firsts].T
+        not_overwritten = self.rows - 1 - (self._heads[env] - row) % self.rows
+        burn_in = np.minimum(np.minimum(before, self.burn_in), not_overwritten)
+        last = burn_in + steps
+        t = np.arange(last.max() + 1)[:, None]
+        slots = (row - burn_in + np.minimum(t, last)) % self.rows * self.num_envs + env
+        learn = (t[:-1] >= burn_in) & (t[:-1] < last)
+        return Drawn(slots, learn, firsts, self._tree[len(self._spans) + firsts])
+
+    def prioritise(self, firsts: np.ndarray, priorities: np.ndarray) -> None:
+        _assign_all(self._tree, firsts, priorities)
+        self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def state_dict(self) -> dict[str, Any]:
+        filled, leaves = self.filled_slots, self._tree[len(self._spans) :]
+        arrays = [self._heads, self._elapsed, self._spans[:filled], leaves[:filled]]
+        return {"arrays": arrays, "top_priority": self._top_priority}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._heads[:], self._elapsed[:], spans, priorities = state["arrays"]
+        self._spans[: len(spans)] = spans
+        _assign_all(self._tree, np.arange(len(priorities)), priorities)
+        self._top_priority = state["top_priority"]

@@ -1,0 +1,24 @@
+"""The `marl` command."""
+
+import sys
+
+import typer
+
+from marl_runtime.cli.check import check
+from marl_runtime.cli.errors import clean_arguments, reported_errors
+from marl_runtime.cli.training import resume, train
+
+app = typer.Typer(
+    help="Multi-agent reinforcement learning for agents that are not alike.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train, resume, check):
+    # Inside the command, because Typer would take a saved interruption for a plain Ctrl-C.
+    app.command()(reported_errors()(command))
+
+
+def main() -> None:
+    app(clean_arguments(sys.argv[1:]), prog_name="marl")

@@ -1,0 +1,66 @@
+"""`marl train` and `marl resume`. Imports wait until a command runs, to keep `--help` quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from marl_runtime.training.overrides import parse_assignments
+
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Any setting: lr=3e-4, env.N=5, agents.speaker_0.hidden=[16]."
+    ),
+]
+Steps = Annotated[str | None, typer.Option(metavar="N", help="Env steps in all; 2e6 is fine.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def train(
+    scenario: Annotated[
+        str | None, typer.Argument(help="A name such as mpe/simple_tag, or FILE.py:FACTORY.")
+    ] = None,
+    algo: Annotated[str | None, typer.Option(help="mappo (the default), rmaddpg, qmix, ...")] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file. The command line wins over it.")] = None,
+    assignments: Assignments = None,
+    steps: Steps = None,
+    seed: Annotated[int | None, typer.Option(help="Decides everything that is random.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder; by default a new one under runs/.")
+    ] = None,
+    device: Device = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the team, then stop.")] = False,
+    quiet: Quiet = False,
+) -> None:
+    """Train a team, and write its run folder."""
+    from marl_runtime.training.config import make_config
+    from marl_runtime.training.config_file import read_config
+
+    named = _given(scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)
+    settings = make_config(read_config(config), named, parse_assignments(assignments or []))
+
+    from marl_runtime.training.api import launch
+    from marl_runtime.training.display import Display
+
+    launch(settings, out, [] if quiet else [Display()], dry_run)
+
+
+def resume(
+    run: Annotated[Path, typer.Argument(help="The run folder.")],
+    steps: Steps = None,
+    device: Device = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="workers, threads, timeout, ...")
+    ] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Go on exactly where a run stopped, or train it further."""
+    from marl_runtime.training import api
+
+    api.resume(run, quiet=quiet, **_given(steps=steps, device=device) | parse_assignments(assignments or []))

@@ -1,0 +1,1 @@
+"""The algorithms. Each learner acts for its agents, stores what they see and decides when to update."""

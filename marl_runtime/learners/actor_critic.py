@@ -1,0 +1,139 @@
+"""The update that DDPG and SAC share: fit Q to one-step targets, then climb Q with each agent's action."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from marl_runtime.buffers.frames import Observed
+from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.critic_plans import plan_critics, reader_for
+from marl_runtime.learners.losses import mean_weights, value_error
+from marl_runtime.learners.off_policy import Batch, OffPolicy, TargetMaker
+from marl_runtime.learners.optimiser import Optimiser, joint_gradient
+from marl_runtime.learners.q_critic import QCritic, Trace
+from marl_runtime.learners.settings import ActorCriticSettings
+from marl_runtime.networks.layers import side_by_side
+
+ActorCriticSettingsT = TypeVar("ActorCriticSettingsT", bound=ActorCriticSettings)
+
+
+class Proposal(NamedTuple):
+    """What one group's policy would do in T frames."""
+
+    actions: Tensor
+    """Encoded, (T, B, A, width)."""
+    bonus: Tensor | None = None
+    """(T, B, A): added to the value of these actions."""
+
+
+class _Critic(NamedTuple):
+    network: QCritic
+    target: QCritic
+    optimiser: Optimiser
+    make_targets: TargetMaker
+
+
+class ActorCritic(OffPolicy[ActorCriticSettingsT]):
+    CLIMBS_SMALLER_TWIN = False
+
+    def __init__(self, groups: Sequence[Group[ActorCriticSettingsT]], context: Context) -> None:
+        super().__init__(
+            groups, context, reader_for(groups, [g.settings.critic_input for g in groups], context)
+        )
+        self.critics = []
+        for index, plan in enumerate(plan_critics(groups, self.reader, context.spec)):
+            settings = groups[plan.members[0]].settings
+            network = QCritic(plan, groups, settings.twin).to(context.device)
+            optimiser = Optimiser(network, settings, plan.lr)
+            make_targets = TargetMaker(plan.outputs, settings).to(context.device)
+            self.critics.append(
+                _Critic(network, self.add_target(network, optimiser), optimiser, make_targets)
+            )
+            self.parts |= {f"critic {index}": optimiser, f"scales {index}": make_targets}
+
+    @abstractmethod
+    def propose(self, index: int, batch: Batch, trains_policy: bool) -> tuple[Proposal | None, Proposal]:
+        """For one group: in the frames acted on, with gradients, if `trains_policy`; and in those reached."""
+
+    def track(self, observed: Observed) -> None:
+        super().track(observed)
+        for critic in self.critics:
+            critic.network.track(observed.sources, observed.alive)
+
+    def update(self, batch: Batch) -> Tensor:
+        policy_updates, wait = divmod(self.updates, self.settings.policy_delay)
+        now, following = zip(
+            *(self.propose(i, batch, not wait) for i in range(len(self.groups))), strict=True
+        )
+        encoded = [
+            group.policy.head.encode(action) for group, action in zip(self.groups, batch.actions, strict=True)
+        ]
+        taken = self._of_present(encoded, batch.acted)
+
+        fitted = [self._critic_gradient(critic, batch, taken, following) for critic in self.critics]
+        gradients, errors, traces = zip(*fitted, strict=True)
+        if not wait:
+            self._improve_policies(batch, taken, now, traces)
+        for critic, gradient in zip(self.critics, gradients, strict=True):
+            self._log_critic(critic, critic_grad_norm=critic.optimiser.step(gradient, self.progress))
+        if not wait:
+            self.follow_targets(policy_updates)
+        return side_by_side(list(errors)).sum(-1) / batch.counted.sum(-1).clamp(min=1)
+
+    @torch.no_grad()
+    def critic_targets(
+        self, critic: _Critic, batch: Batch, taken: list[Tensor], following: Sequence[Proposal]
+    ) -> Tensor:
+        """(T, B, agents): each agent's own reward, plus the discounted value of what the policies do next."""
+        plan = critic.network.plan
+        next_actions = self._of_present([proposal.actions for proposal in following], batch.bootstrap)
+        next_values = critic.make_targets.real(critic.target.next_values(batch, taken, next_actions))
+        bonuses = [bonus for member in plan.members if (bonus := following[member].bonus) is not None]
+        if bonuses:
+            next_values = next_values + side_by_side(bonuses)
+        rewards, bootstrap, counted = map(plan.select, (batch.rewards, batch.bootstrap, batch.counted))
+        return critic.make_targets(rewards, next_values, bootstrap, counted, self.may_centre_rewards)
+
+    def _critic_gradient(
+        self, critic: _Critic, batch: Batch, taken: list[Tensor], following: Sequence[Proposal]
+    ) -> tuple[Tensor, Tensor, list[Trace]]:
+        counted = critic.network.plan.select(batch.counted)
+        targets = self.critic_targets(critic, batch, taken, following).unsqueeze(-1)
+        values, traces = critic.network.values(batch, taken)
+        weights = mean_weights(counted)
+        errors = value_error(values, targets, self.settings.huber_delta).sum(-1)
+        loss = (errors * (weights * batch.importance)).sum()
+        first = values.detach()[..., 0]
+        self._log_critic(critic, critic_loss=loss.detach(), value=(first * weights).sum())
+        return critic.optimiser.gradient(loss), (first - targets[..., 0]).abs() * counted, traces
+
+    def _improve_policies(
+        self, batch: Batch, taken: list[Tensor], now: Sequence[Proposal], traces: Sequence[list[Trace]]
+    ) -> None:
+        own = self._of_present([proposal.actions for proposal in now], batch.acted)
+        others = taken if self.settings.other_actions == "buffer" else [action.detach() for action in own]
+        losses = []
+        for critic, trace in zip(self.critics, traces, strict=True):
+            twins = critic.network.own_values(trace if self.CLIMBS_SMALLER_TWIN else trace[:1], others, own)
+            values = critic.make_targets.real(twins.amin(-1) if self.CLIMBS_SMALLER_TWIN else twins[..., 0])
+            members = critic.network.plan.members
+            sizes = [len(self.groups[member].agents) for member in members]
+            for member, value in zip(members, values.split(sizes, -1), strict=True):
+                bonus, counted = now[member].bonus, batch.counted[..., self.reader.columns[member]]
+                losses.append(-((value if bonus is None else value + bonus) * mean_weights(counted)).sum())
+                self.log(self.groups[member], policy_loss=losses[-1].detach())
+        gradients = joint_gradient(self.optimisers, torch.stack(losses).sum())
+        for group, optimiser, gradient in zip(self.groups, self.optimisers, gradients, strict=True):
+            self.log(group, policy_grad_norm=optimiser.step(gradient, self.progress))
+
+    def _of_present(self, actions: list[Tensor], present: Tensor) -> list[Tensor]:
+        return [
+            action * present[..., own, None] for action, own in zip(actions, self.reader.columns, strict=True)
+        ]
+
+    def _log_critic(self, critic: _Critic, **numbers: Tensor) -> None:
+        for member in critic.network.plan.members:
+            self.log(self.groups[member], **numbers)

@@ -1,0 +1,73 @@
+"""Policies at play: one step at a time, with each agent's memory in each env."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marl_runtime.buffers.frames import FrameReader, Observed
+from marl_runtime.envs.contract import AgentID, Step
+from marl_runtime.envs.trees import Tree, leaf_spaces, nest
+from marl_runtime.learners.base import Context, Group
+from marl_runtime.networks.recurrent import History
+
+
+class Actors:
+    def __init__(self, groups: Sequence[Group], reader: FrameReader, context: Context) -> None:
+        self._groups, self._reader = groups, reader
+        self.memories = [
+            torch.zeros(context.num_envs, len(g.agents), g.policy.core.memory_width, device=context.device)
+            for g in groups
+        ]
+        self._recurrent = [index for index, memory in enumerate(self.memories) if memory.shape[-1]]
+        self._slots = [None if g.slots is None else torch.tensor(g.slots).to(context.device) for g in groups]
+        self._dtypes = [[leaf.dtype for leaf in leaf_spaces(g.policy.action_space)] for g in groups]
+
+    def outputs(self, observed: Observed) -> list[Tensor]:
+        """Each policy's outputs, (E, A, width). The memory of an agent moves on only if it acts."""
+        outputs = []
+        for index, group in enumerate(self._groups):
+            mask, history = observed.masks[index], History()
+            if index in self._recurrent:
+                history = History(
+                    self.memories[index], None, observed.acting[None, :, self._reader.columns[index]]
+                )
+            obs = [leaf.unsqueeze(0) for leaf in observed.sources[index]]
+            output, memories = group.policy(obs, mask, history, self._slots[index])
+            if index in self._recurrent:
+                self.memories[index] = memories[0]
+            outputs.append(output[0])
+        return outputs
+
+    def for_env(self, actions: Sequence[Tensor]) -> dict[AgentID, Tree]:
+        by_agent = {}
+        for group, action, dtypes in zip(self._groups, actions, self._dtypes, strict=True):
+            flat = zip(group.policy.head.for_env(action), dtypes, strict=True)
+            arrays = [leaf.cpu().numpy().astype(dtype, copy=False) for leaf, dtype in flat]
+            for slot, agent in enumerate(group.agents):
+                by_agent[agent] = nest(group.policy.action_space, (array[:, slot] for array in arrays))
+        return by_agent
+
+    def blank_actions(self) -> tuple[Tensor, ...]:
+        device = self._reader.device
+        return tuple(torch.zeros(len(g.agents), g.policy.head.columns, device=device) for g in self._groups)
+
+    def forget_ended(self, step: Step) -> None:
+        if not self._recurrent or step.current is step.reached:
+            return
+        for index in self._recurrent:
+            ended = [
+                step.terminations[a] | step.truncations[a] | step.ended for a in self._groups[index].agents
+            ]
+            keep = self._reader.tensor(~np.stack(ended, 1))
+            self.memories[index] = self.memories[index] * keep.unsqueeze(-1)
+
+    def forget_all(self) -> None:
+        self.memories = [torch.zeros_like(memory) for memory in self.memories]
+
+    def state_dict(self) -> list[Tensor]:
+        return self.memories
+
+    def load_state_dict(self, state: list[Tensor]) -> None:
+        self.memories = [memory.to(self._reader.device) for memory in state]

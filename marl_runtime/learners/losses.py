@@ -1,0 +1,41 @@
+"""The terms of every loss, row by row. A learner averages them with `mean_weights`."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def mean_weights(counted: Tensor, total: Tensor | None = None) -> Tensor:
+    """Weights whose product with x sums to x's mean where `counted`. The mean of no rows is 0.
+
+    `total` is the count of the whole batch, where `counted` is one shard of it.
+    """
+    return counted / (counted.sum() if total is None else total).clamp(min=1)
+
+
+def standardised(x: Tensor, counted: Tensor) -> Tensor:
+    weights = mean_weights(counted)
+    centred = x - (x * weights).sum()
+    return centred / ((centred.square() * weights).sum().sqrt() + 1e-5)
+
+
+def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """Minus PPO's objective (Schulman et al. 2017, equation 7)."""
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def value_error(values: Tensor, targets: Tensor, huber_delta: float) -> Tensor:
+    """Half the squared error, continued linearly beyond `huber_delta` unless that is 0."""
+    if huber_delta:
+        return functional.huber_loss(values, targets.expand_as(values), reduction="none", delta=huber_delta)
+    return 0.5 * (values - targets).square()
+
+
+def clipped_value_error(
+    values: Tensor, old: Tensor, targets: Tensor, clip: float, huber_delta: float
+) -> Tensor:
+    """The worse of the errors of the value, and of the value held within `clip` of its old one."""
+    error = value_error(values, targets, huber_delta)
+    if not clip:
+        return error
+    return torch.maximum(error, value_error(old + (values - old).clamp(-clip, clip), targets, huber_delta))

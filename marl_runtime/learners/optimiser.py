@@ -1,0 +1,95 @@
+"""Adam and target networks, on all of a network's weights as one vector."""
+
+import copy
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.optim.adam import adam
+
+from marl_runtime.learners.settings import LearningSettings
+from marl_runtime.networks.moments import Moments
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def _trainable(network: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+
+def _join(parameters: list[nn.Parameter]) -> Tensor:
+    """Make the parameters views of one vector, which is returned."""
+    vector = parameters_to_vector(parameters).detach()
+    vector_to_parameters(vector, parameters)
+    return vector
+
+
+class Optimiser:
+    """Torch's fused Adam, called directly: `torch.optim.Adam` takes a second to import its compiler."""
+
+    def __init__(self, network: nn.Module, settings: LearningSettings, lr: float | None = None) -> None:
+        self.network, self._settings = network, settings
+        self._lr = settings.lr if lr is None else lr
+        self.parameters = _trainable(network)
+        self.weights = _join(self.parameters)
+        self._moments = [torch.zeros_like(self.weights), torch.zeros_like(self.weights)]
+        self._steps = self.weights.new_zeros(())
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        return joint_gradient([self], loss)[0]
+
+    def step(self, gradient: Tensor, progress: float, norm: Tensor | None = None) -> Tensor:
+        """Descend. Returns the norm before clipping; pass `norm` to clip several networks as one."""
+        settings = self._settings
+        norm = torch.linalg.vector_norm(gradient) if norm is None else norm
+        if settings.max_grad_norm:
+            gradient = gradient / (norm / settings.max_grad_norm).clamp_(min=1)
+        mean, mean_square = self._moments
+        adam(
+            *([self.weights], [gradient], [mean], [mean_square], [], [self._steps]),
+            fused=True,
+            lr=self._lr * (1 - progress if settings.lr_decay else 1),
+            beta1=0.9,
+            beta2=0.999,
+            eps=settings.adam_eps,
+            weight_decay=settings.weight_decay,
+            amsgrad=False,
+            maximize=False,
+        )
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        """Holds the network too."""
+        return {"network": self.network.state_dict(), "adam": [*self._moments, self._steps]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        for tensor, saved in zip([*self._moments, self._steps], state["adam"], strict=True):
+            tensor.copy_(saved)
+
+
+def joint_gradient(optimisers: list[Optimiser], loss: Tensor) -> list[Tensor]:
+    """The gradient of one loss, as a vector for each optimiser."""
+    parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
+    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+    return [torch.cat([next(gradients).reshape(-1) for _ in each.parameters]) for each in optimisers]
+
+
+class Target(Generic[Network]):
+    """A slow copy of a trained network. Running statistics are shared with it, not copied."""
+
+    def __init__(self, network: Network, optimiser: Optimiser) -> None:
+        shared = {id(module): module for module in network.modules() if isinstance(module, Moments)}
+        self.network = copy.deepcopy(network, shared)
+        self._weights, self._trained = _join(_trainable(self.network)), optimiser.weights
+        self.network.requires_grad_(False)
+
+    def follow(self, tau: float) -> None:
+        self._weights.lerp_(self._trained, tau)
+
+    def state_dict(self) -> Tensor:
+        return self._weights
+
+    def load_state_dict(self, state: Tensor) -> None:
+        self._weights.copy_(state)

@@ -1,0 +1,117 @@
+"""IQL, VDN (Sunehag et al. 2018) and QMIX (Rashid et al. 2018): Q-learning through a mixer."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_runtime.buffers.frames import Observed
+from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.critic_plans import central_sources, reader_for, resolve_input
+from marl_runtime.learners.losses import mean_weights, value_error
+from marl_runtime.learners.off_policy import EVERY, NEXT, NOW, Batch, OffPolicy, TargetMaker
+from marl_runtime.learners.optimiser import Optimiser, joint_gradient
+from marl_runtime.learners.settings import QMixSettings, QSettings
+from marl_runtime.networks.inputs import Inputs
+from marl_runtime.networks.layers import side_by_side
+from marl_runtime.networks.mixers import MonotonicMixer
+
+
+class IQL(OffPolicy[QSettings]):
+    """Each agent fits its own value to its own reward."""
+
+    HEAD = "values"
+    MIXER_INPUTS: tuple[str, ...] = ()
+
+    def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
+        super().__init__(groups, context, reader_for(groups, self.MIXER_INPUTS, context))
+        self._target_policies = [
+            self.add_target(group.policy, optimiser)
+            for group, optimiser in zip(groups, self.optimisers, strict=True)
+        ]
+        self.parts["scales"] = self._make_targets = TargetMaker(1, self.settings).to(context.device)
+
+    def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
+        """The values to fit, from the agents' (T, B, N): in the frames acted on, or by the target in the next."""
+        return values
+
+    def experience(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The rewards of the mixed values, where they bootstrap, and where they count."""
+        return batch.rewards, batch.bootstrap, batch.counted
+
+    def explore(self, group: Group[QSettings], outputs: Tensor) -> Tensor:
+        return group.policy.head.greedy(outputs)
+
+    def values_and_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        chosen, best = [], []
+        for index, group in enumerate(self.groups):
+            head, outputs = group.policy.head, self.outputs(index, group.policy, batch, EVERY)
+            chosen.append(head.value_of(outputs[NOW], batch.actions[index]))
+            with torch.no_grad():
+                slow = self.outputs(index, self._target_policies[index], batch, NEXT)
+                best.append(
+                    head.value_of(slow, head.greedy(outputs[NEXT] if self.settings.double_q else slow))
+                )
+        values = self.mix(side_by_side(chosen) * batch.counted, batch, target=False)
+        with torch.no_grad():
+            next_values = self._make_targets.real(
+                self.mix(side_by_side(best) * batch.bootstrap, batch, target=True)
+            )
+            rewards, bootstrap, counted = self.experience(batch)
+            return values, self._make_targets(
+                rewards, next_values, bootstrap, counted, self.may_centre_rewards
+            )
+
+    def update(self, batch: Batch) -> Tensor:
+        values, targets = self.values_and_targets(batch)
+        counted = self.experience(batch)[-1]
+        weights = mean_weights(counted)
+        loss = (value_error(values, targets, self.settings.huber_delta) * (weights * batch.importance)).sum()
+        gradients = joint_gradient(self.optimisers, loss)
+        norm = torch.linalg.vector_norm(torch.cat(gradients))
+        for optimiser, gradient in zip(self.optimisers, gradients, strict=True):
+            optimiser.step(gradient, self.progress, norm)
+        self.follow_targets(self.updates)
+        values = values.detach()
+        value = (values * weights).sum()
+        for group in self.groups:
+            self.log(group, q_loss=loss.detach(), q_grad_norm=norm, value=value)
+        return ((values - targets).abs() * counted).sum(-1) / counted.sum(-1).clamp(min=1)
+
+
+class VDN(IQL):
+    """The sum of the agents' values is fitted to their mean reward, until the last of them has ended."""
+
+    def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
+        return values.sum(-1, keepdim=True)
+
+    def experience(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        rewards = batch.rewards.mean(-1, keepdim=True)
+        return rewards, batch.bootstrap.any(-1, keepdim=True), batch.counted.any(-1, keepdim=True)
+
+
+class QMIX(VDN):
+    """As VDN, with a learned mixer that reads the state."""
+
+    MIXER_INPUTS = ("auto",)
+
+    def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
+        super().__init__(groups, context)
+        settings = self.settings
+        assert isinstance(settings, QMixSettings)
+        self._sources = central_sources(resolve_input("auto", context.spec), groups, self.reader)
+        inputs = Inputs(list(self._sources.values()), settings, joined=True)
+        shape = len(self.reader.agents), settings.mixer_width, settings.hypernet_hidden
+        self._mixer = MonotonicMixer(inputs, *shape, settings.init).to(context.device)
+        self.parts["mixer"] = optimiser = Optimiser(self._mixer, settings, max(g.settings.lr for g in groups))
+        self.optimisers.append(optimiser)
+        self._target_mixer: nn.Module = self.add_target(self._mixer, optimiser)
+
+    def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
+        mixer, frames = (self._target_mixer, NEXT) if target else (self._mixer, NOW)
+        return mixer(values, [[leaf[frames] for leaf in batch.observed.sources[i]] for i in self._sources])
+
+    def track(self, observed: Observed) -> None:
+        super().track(observed)
+        sources = [observed.sources[index] for index in self._sources]
+        self._mixer.inputs.track(sources, observed.alive.any(-1, keepdim=True))

@@ -1,0 +1,182 @@
+"""Every setting that an agent can have. Nothing here imports torch."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from marl_runtime.networks.settings import ANY_CASE, Activation, NetworkSettings, Settings, Whole, Widths
+
+LEARNER_WIDE = "learner-wide"
+"""Marks a setting that all agents of a learner have in common. Agents that differ in one learn apart."""
+
+Rate = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[Whole, Field(ge=0)]
+Positive = Annotated[Whole, Field(ge=1)]
+Auto = Annotated[Literal["auto"], ANY_CASE]
+Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Twin = Annotated[Literal["none", "heads", "networks"], ANY_CASE, LEARNER_WIDE]
+
+
+class AgentSettings(Settings):
+    algo: str
+    """The algorithm. Its name also chooses the defaults of the other settings."""
+
+
+class ScriptedSettings(AgentSettings):
+    function: str
+    """`module:name` or `file.py:name` of a function from one observation to one action."""
+
+
+class FrozenSettings(AgentSettings):
+    source: str
+    """The run folder whose last policy plays this agent. It is copied into the new run."""
+    source_agent: Label = ""
+    """Which agent of that run, if not the one with the same name."""
+    greedy: bool = True
+    """Take the best action during training too, instead of sampling."""
+
+
+class LearningSettings(NetworkSettings, AgentSettings):
+    share: bool | str = "auto"
+    """`"auto"`: agents with equal spaces and settings share a policy. `true` insists that the agents of this
+    table do, `false` gives each its own, and any other name makes one policy of the agents that bear it."""
+    team: Annotated[Label, LEARNER_WIDE] = ""
+    """Agents of different teams learn apart: no common critic or mixer."""
+    init_from: str = ""
+    """A run folder whose last policy gives the starting weights."""
+    source_agent: Label = ""
+    """Which agent of that run, if not the one with the same name."""
+    lr: Rate = 1e-3
+    """Adam's step size for the policy."""
+    lr_decay: bool = False
+    """Let step sizes fall linearly to 0 over the run."""
+    adam_eps: Annotated[float, Field(gt=0)] = 1e-5
+    """Adam's epsilon."""
+    weight_decay: Rate = 0.0
+    """Adam's L2 penalty."""
+    max_grad_norm: Rate = 10.0
+    """Each network's gradient is clipped to this norm; 0 turns clipping off."""
+    gamma: Annotated[Fraction, LEARNER_WIDE] = 0.99
+    """The discount."""
+    bootstrap_time_limits: Annotated[bool, LEARNER_WIDE] = True
+    """Value what a truncated episode reached. `false` treats a time limit as a real end."""
+    huber_delta: Annotated[Rate, LEARNER_WIDE] = 0.0
+    """Value errors beyond this count linearly; 0 keeps the squared error."""
+    normalize_values: bool = False
+    """Fit value targets after standardising them by running statistics."""
+
+
+class CriticSettings(Settings):
+    critic_input: Annotated[Literal["auto", "state", "joined", "own"], ANY_CASE] = "auto"
+    """The env's `state()`, all agents' observations joined, or the agent's own. `"auto"` takes the state
+    where it works, and the joined observations otherwise."""
+    critic_hidden: Widths | Auto = "auto"
+    """The critic's hidden layers; `"auto"` follows `hidden`."""
+    critic_lr: Rate | Auto = "auto"
+    """The critic's step size; `"auto"` follows `lr`."""
+    share_critic: bool = True
+    """Policies whose central critics would be alike use one, with an output for each agent."""
+
+
+class PPOSettings(CriticSettings, LearningSettings):
+    lr_decay: bool = True
+    normalize_values: bool = True
+    rollout_length: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
+    """Steps of each env between updates. `"auto"`: 2,500 over all envs, at least 25 each, within 512 MiB."""
+    epochs: Annotated[Positive, LEARNER_WIDE] = 4
+    """Passes over each rollout."""
+    minibatches: Annotated[Positive, LEARNER_WIDE] = 4
+    """Gradient steps in each pass."""
+    chunk_length: Annotated[Positive, LEARNER_WIDE] = 10
+    """The most steps that a recurrent network is trained through. A rollout is cut into equal chunks."""
+    gae_lambda: Annotated[Fraction, LEARNER_WIDE] = 0.95
+    """The lambda of generalised advantage estimation."""
+    clip: Annotated[float, Field(gt=0)] = 0.2
+    """How far the probability ratio may move from 1 before it stops paying."""
+    entropy_coef: Rate = 0.01
+    """Weight of the entropy bonus."""
+    value_clip: Annotated[Rate, LEARNER_WIDE] = 0.0
+    """How far a value may move in one update before it stops paying; 0 turns that off."""
+    value_coef: Annotated[Rate, LEARNER_WIDE] = 1.0
+    """Scale of the critic's loss."""
+
+
+class ReplaySettings(LearningSettings):
+    activation: Activation = "relu"
+    buffer_size: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
+    """Env steps kept, plus one for each episode's last frame. `"auto"`: 200,000, within 1 GiB."""
+    batch_size: Annotated[Positive, LEARNER_WIDE] = 256
+    """Env steps in each update. Recurrent learners draw `batch_size / sequence_length` windows."""
+    sequence_length: Annotated[Positive, LEARNER_WIDE] = 25
+    """Recurrent learners cut episodes into windows of this many steps, or of the time limit if shorter."""
+    burn_in: Annotated[Count, LEARNER_WIDE] = 10
+    """Earlier steps replayed before a window, to warm the memory up."""
+    updates_per_step: Annotated[Rate, LEARNER_WIDE] = 0.04
+    """Updates for each env step, however many envs there are."""
+    warmup_steps: Annotated[Count, LEARNER_WIDE] = 1000
+    """Env steps of random play before the first update."""
+    tau: Annotated[Fraction, LEARNER_WIDE] = 0.02
+    """How far target networks move towards the trained ones; 1 is a copy."""
+    target_interval: Annotated[Positive, LEARNER_WIDE] = 1
+    """Policy updates between such moves."""
+    normalize_rewards: Annotated[bool, LEARNER_WIDE] = True
+    """Divide rewards by their running spread. While no agent has terminated, their mean is removed too."""
+    epsilon_start: Fraction = 1.0
+    """The chance of a random action at first."""
+    epsilon_end: Fraction = 0.05
+    """The chance of a random action after `epsilon_steps`."""
+    epsilon_steps: Count = 50_000
+    """Env steps over which it falls."""
+    prioritized: Annotated[bool, LEARNER_WIDE] = False
+    """Replay windows with large errors more often."""
+    priority_alpha: Annotated[Rate, LEARNER_WIDE] = 0.6
+    """The power of the error in a priority."""
+    priority_beta: Annotated[Fraction, LEARNER_WIDE] = 0.4
+    """The power of the importance weights at first. It rises to 1 over the run."""
+    priority_eps: Annotated[float, Field(gt=0), LEARNER_WIDE] = 1e-6
+    """Added to each error, so that every window can be drawn."""
+    priority_max_weight: Annotated[Fraction, LEARNER_WIDE] = 0.9
+    """A window's error is this much of its largest error, and the rest of its mean."""
+
+
+class ActorCriticSettings(CriticSettings, ReplaySettings):
+    twin: Twin = "none"
+    """Take targets from the smaller of two values: two heads on one critic, or two whole critics."""
+    policy_delay: Annotated[Positive, LEARNER_WIDE] = 1
+    """Critic updates for each policy update."""
+    other_actions: Annotated[Literal["policy", "buffer"], ANY_CASE, LEARNER_WIDE] = "policy"
+    """In an agent's loss, the others act as their policies now would, or as they did in the buffer."""
+
+
+class DDPGSettings(ActorCriticSettings):
+    action_noise: Rate = 0.2
+    """Spread of the exploration noise on Box actions, where the bounds are -1 and 1."""
+    target_noise: Rate = 0.0
+    """Spread of the noise on target actions. Above 0, discrete target actions are sampled, not greedy."""
+    output_penalty: Rate = 1e-3
+    """Weight of the mean square of the policy's outputs, which keeps them from saturating."""
+
+
+class SACSettings(ActorCriticSettings):
+    twin: Twin = "networks"
+    epsilon_start: Fraction = 0.0
+    epsilon_end: Fraction = 0.0
+    alpha: Annotated[float, Field(gt=0)] = 0.05
+    """Weight of the entropy, at first."""
+    tune_alpha: bool = True
+    """Adjust `alpha` to hold the entropy at its target."""
+    target_entropy: Fraction = 0.3
+    """For discrete actions, as a share of the greatest possible. For Box actions it is -1 a dimension."""
+
+
+class QSettings(ReplaySettings):
+    double_q: Annotated[bool, LEARNER_WIDE] = True
+    """Choose the next action with the trained network, and value it with the target."""
+
+
+class QMixSettings(QSettings):
+    mixer_width: Annotated[Positive, LEARNER_WIDE] = 32
+    """Width of the mixer's hidden layer."""
+    hypernet_hidden: Annotated[tuple[Positive, ...], LEARNER_WIDE] = (64,)
+    """Hidden layers of the networks that make the mixer's weights; may be empty."""

@@ -1,0 +1,125 @@
+"""PPO's critic: it values a finished rollout, which gives the advantages and its own targets."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from marl_runtime.buffers.returns import bootstraps, generalised_advantages, td_target
+from marl_runtime.buffers.rollout import Record, Rollout
+from marl_runtime.buffers.storage import chunked, map_tensors, tensors_of
+from marl_runtime.learners.base import Context
+from marl_runtime.learners.critic_plans import CriticPlan
+from marl_runtime.learners.fitting import Job, shard_size
+from marl_runtime.learners.losses import clipped_value_error
+from marl_runtime.learners.optimiser import Optimiser
+from marl_runtime.learners.settings import PPOSettings
+from marl_runtime.networks.critics import ValueNetwork
+from marl_runtime.networks.moments import Moments
+from marl_runtime.networks.recurrent import History
+
+
+class _Data(NamedTuple):
+    sources: tuple
+    memory: Tensor
+    keep: Tensor
+    old_values: Tensor
+    targets: Tensor
+    counted: Tensor
+
+
+def agent_ended(record: Record) -> Tensor:
+    return record.outcome.terminated | record.outcome.truncated | record.env_ended
+
+
+def kept_before(ended: Tensor) -> Tensor:
+    """`History.keep` for a rollout whose first memory has already been cleared where it had to be."""
+    return torch.cat([torch.ones_like(ended[:1]), ~ended[:-1]])
+
+
+class ValueCritic:
+    def __init__(self, plan: CriticPlan, settings: PPOSettings, context: Context) -> None:
+        self.plan, self._settings = plan, settings
+        self.network = ValueNetwork(plan.make_inputs(), plan.agents, plan.network).to(context.device)
+        self.scale = Moments(plan.outputs).to(context.device)
+        self._optimiser = Optimiser(self.network, settings, plan.lr)
+        shape = context.num_envs, self.network.inputs.rows, self.network.core.memory_width
+        self.memory = torch.zeros(shape, device=context.device)
+        """Before the rollout's first step. The critic runs only at updates, so it lags the policies'."""
+
+    def assess(self, rollout: Rollout) -> tuple[Tensor, Job]:
+        """The advantages of its agents, (T, E, agents), and the job that fits it to their returns."""
+        plan, settings, record = self.plan, self._settings, rollout.records.fields
+        sources, alive = plan.read(record.observed.sources), plan.select(record.observed.alive)
+        ended = plan.select(agent_ended(record))
+        row_ended = record.env_ended if plan.joined else ended
+        keep = kept_before(row_ended)
+        outputs, memories = self._unroll(sources, keep)
+        starts = torch.cat([self.memory[None], memories[:-1]])
+        self.memory = memories[-1] * ~row_ended[-1, ..., None]
+
+        # A cut step's successor is valued with the memory of the episode that reached it.
+        cut = rollout.cuts()
+        reached = map_tensors(lambda x: x[None], plan.read(cut.sources))
+        next_outputs = outputs.roll(-1, 0)
+        next_outputs[cut.steps, cut.envs] = self.network(reached, History(memories[cut.steps, cut.envs]))[0][
+            0
+        ]
+
+        rewards, terminated, truncated = map(plan.select, record.outcome)
+        bootstrap = bootstraps(terminated, truncated, settings.bootstrap_time_limits)
+        discounts = plan.select(record.acts_next) | ended
+        gamma = torch.where(discounts, settings.gamma, 1.0)
+        decay = torch.where(discounts, settings.gamma * settings.gae_lambda, 1.0) * ~ended
+        values = self.scale.restore(outputs)
+        errors = td_target(rewards, self.scale.restore(next_outputs), bootstrap, gamma) - values
+        advantages = generalised_advantages(errors * alive, decay)
+
+        returns = advantages + values
+        if settings.normalize_values:
+            self.scale.update(returns, alive)
+        length = rollout.chunk_length if plan.network.recurrent else 1
+        data = _Data(sources, starts[:0], keep, outputs, self.scale.standardise(returns), alive)
+        data = map_tensors(lambda x: chunked(x, length), data)._replace(memory=chunked(starts[::length], 1))
+        return advantages, Job(self._optimiser, data, self._loss, self._hidden_size)
+
+    def track(self, record: Record) -> None:
+        self.network.inputs.track(
+            self.plan.read(record.observed.sources), self.plan.by_row(record.observed.alive)
+        )
+
+    @property
+    def _hidden_size(self) -> int:
+        return self.network.inputs.rows * sum(self.plan.network.hidden)
+
+    def _unroll(self, sources: tuple, keep: Tensor) -> tuple[Tensor, Tensor]:
+        """A few steps at a time, so that a rollout of images is never held as floats all at once."""
+        step_size = sum(x[0].numel() for x in tensors_of(sources)) + len(self.memory) * self._hidden_size
+        block, memory, parts = max(1, shard_size(self._optimiser) // step_size), self.memory, []
+        for first in range(0, len(keep), block):
+            steps = slice(first, first + block)
+            obs = [[leaf[steps] for leaf in source] for source in sources]
+            parts.append(self.network(obs, History(memory, keep[steps])))
+            memory = parts[-1][1][-1]
+        return torch.cat([values for values, _ in parts]), torch.cat([memories for _, memories in parts])
+
+    def _loss(self, data: _Data, weights: Tensor) -> tuple[Tensor, Tensor]:
+        settings = self._settings
+        values, _ = self.network(data.sources, History(data.memory[0], data.keep))
+        errors = clipped_value_error(
+            values, data.old_values, data.targets, settings.value_clip, settings.huber_delta
+        )
+        loss = (errors * weights).sum()
+        return settings.value_coef * loss, loss[None]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "trained": self._optimiser.state_dict(),
+            "scale": self.scale.state_dict(),
+            "memory": self.memory,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimiser.load_state_dict(state["trained"])
+        self.scale.load_state_dict(state["scale"])
+        self.memory = state["memory"].to(self.memory.device)

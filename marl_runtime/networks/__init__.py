@@ -1,0 +1,1 @@
+"""Encoders, recurrent cores, action heads, critics and mixers."""

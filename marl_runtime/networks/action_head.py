@@ -1,0 +1,151 @@
+"""One head for each action space. It joins the parts of an action and translates it for the env."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import add
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from marl_runtime.envs.trees import leaf_spaces
+from marl_runtime.errors import UsageError
+from marl_runtime.networks.action_parts import Choice, Gaussian, Part, Squashed, SquashedGaussian
+from marl_runtime.networks.encoders import shape_of
+from marl_runtime.networks.layers import side_by_side
+
+HeadKind: TypeAlias = Literal["gaussian", "squashed", "squashed_gaussian", "values"]
+"""How Box actions are made. A `values` head holds action values, so it has only choices."""
+
+_VECTOR_PARTS: dict[str, Callable[[int], Part]] = {
+    "gaussian": Gaussian,
+    "squashed": Squashed,
+    "squashed_gaussian": SquashedGaussian,
+}
+
+
+def _is_bounded(space: spaces.Box) -> np.ndarray:
+    """Some envs write float32's largest number for "no bound"."""
+    return np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))) < 1e30
+
+
+def _choice_sizes(space: Space) -> list[int]:
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+
+
+def _parts_of(space: Space, kind: HeadKind) -> list[Part]:
+    if not isinstance(space, spaces.Box):
+        return [Choice(size) for size in _choice_sizes(space)]
+    if kind == "values":
+        raise UsageError(f"Q-learning needs discrete actions, but found {space}. Use maddpg, masac or mappo.")
+    if kind != "gaussian" and not _is_bounded(space).all():
+        raise UsageError(f"This algorithm needs bounded actions, but found {space}. Bound them or use mappo.")
+    return [_VECTOR_PARTS[kind](math.prod(space.shape))]
+
+
+class _Translation(nn.Module):
+    """From a leaf's columns to the env's units."""
+
+    centre: Tensor
+    radius: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.shape, self.is_box = shape_of(space), isinstance(space, spaces.Box)
+        self.is_whole = not np.issubdtype(space.dtype, np.floating)
+        self.start = np.asarray(getattr(space, "start", 0))
+        if isinstance(space, spaces.Box):
+            bounded = _is_bounded(space)
+            low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+            arrays = {"centre": (high + low) / 2, "radius": (high - low) / 2}
+            arrays |= {"low": space.low, "high": space.high}
+            dtype = torch.float32 if space.dtype == np.float32 else torch.float64
+        else:
+            arrays, dtype = {"low": self.start}, torch.int64
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array).to(dtype), persistent=False)
+
+    def forward(self, columns: Tensor) -> Tensor:
+        x = columns.reshape((*columns.shape[:-1], *self.shape))
+        if not self.is_box:
+            return x.long() + self.low
+        x = torch.minimum(torch.maximum(self.centre + self.radius * x, self.low), self.high)
+        return x.round() if self.is_whole else x
+
+
+def _total(terms: Iterable[Any]) -> Any:
+    return reduce(add, terms)
+
+
+class ActionHead(nn.Module):
+    """Each method does for the whole action what `Part`'s does for one part."""
+
+    def __init__(self, space: Space, kind: HeadKind) -> None:
+        super().__init__()
+        leaves = leaf_spaces(space)
+        self._parts = [part for leaf in leaves for part in _parts_of(leaf, kind)]
+        self._translations = [_Translation(leaf) for leaf in leaves]
+        self.parts, self.translations = nn.ModuleList(self._parts), nn.ModuleList(self._translations)
+        self._widths = [part.width for part in self._parts]
+        self._columns = [part.columns for part in self._parts]
+        self._leaf_columns = [math.prod(shape_of(leaf)) for leaf in leaves]
+        self.width, self.columns = sum(self._widths), sum(self._columns)
+        self.encoded_width = sum(part.encoded_width for part in self._parts)
+
+    def _by_part(self, x: Tensor, sizes: list[int]) -> Iterable[tuple[Part, Tensor]]:
+        return zip(self._parts, (x,) if len(sizes) == 1 else x.split(sizes, -1), strict=True)
+
+    def greedy(self, outputs: Tensor) -> Tensor:
+        return side_by_side([part.greedy(x) for part, x in self._by_part(outputs, self._widths)])
+
+    def sample(self, outputs: Tensor) -> Tensor:
+        return side_by_side([part.sample(x) for part, x in self._by_part(outputs, self._widths)])
+
+    def sample_scored(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """A draw, and its joint log-probability."""
+        draws = [(part, x, part.sample(x)) for part, x in self._by_part(outputs, self._widths)]
+        return side_by_side([draw for *_, draw in draws]), _total(
+            part.log_prob(*pair) for part, *pair in draws
+        )
+
+    def uniform(self, outputs: Tensor) -> Tensor:
+        return side_by_side([part.uniform(x) for part, x in self._by_part(outputs, self._widths)])
+
+    def jitter(self, action: Tensor, std: float, limit: float = math.inf) -> Tensor:
+        return side_by_side([part.jitter(x, std, limit) for part, x in self._by_part(action, self._columns)])
+
+    def encode(self, action: Tensor) -> Tensor:
+        return side_by_side([part.encode(x) for part, x in self._by_part(action, self._columns)])
+
+    def relaxed(self, outputs: Tensor) -> Tensor:
+        return side_by_side([part.relaxed(x) for part, x in self._by_part(outputs, self._widths)])
+
+    def relaxed_with_entropy(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        draws = [part.relaxed_with_entropy(x) for part, x in self._by_part(outputs, self._widths)]
+        return side_by_side([draw for draw, _ in draws]), _total(entropy for _, entropy in draws)
+
+    def target_entropy(self, outputs: Tensor, fraction: float) -> Tensor | float:
+        return _total(part.target_entropy(x, fraction) for part, x in self._by_part(outputs, self._widths))
+
+    def score(self, outputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The joint log-probability and the joint entropy: one of each for a row."""
+        pairs = zip(self._by_part(outputs, self._widths), action.split(self._columns, -1), strict=True)
+        scores = [part.score(x, taken) for (part, x), taken in pairs]
+        return _total(log_prob for log_prob, _ in scores), _total(entropy for _, entropy in scores)
+
+    def value_of(self, outputs: Tensor, action: Tensor) -> Tensor:
+        """For a `values` head: the sum of the values of the action's parts."""
+        return (outputs * self.encode(action)).sum(-1)
+
+    def for_env(self, action: Tensor) -> list[Tensor]:
+        """The leaves of the action, in the env's own shapes and bounds."""
+        leaves = (action,) if len(self._leaf_columns) == 1 else action.split(self._leaf_columns, -1)
+        return [translate(leaf) for translate, leaf in zip(self._translations, leaves, strict=True)]

@@ -1,0 +1,93 @@
+"""Critics. One with joined inputs runs once for each env and has an output for each of its N agents."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from marl_runtime.networks.encoders import Leaves
+from marl_runtime.networks.inputs import Inputs
+from marl_runtime.networks.layers import Dense, side_by_side
+from marl_runtime.networks.mlp import hidden_layers
+from marl_runtime.networks.recurrent import Core, History
+from marl_runtime.networks.settings import NetworkSettings
+
+
+class ValueNetwork(nn.Module):
+    """V(s)."""
+
+    def __init__(self, inputs: Inputs, agents: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.hidden = hidden_layers(inputs.width, settings.hidden, settings)
+        self.core = Core(settings)
+        self.output = Dense(settings.hidden[-1], agents // inputs.rows, settings.init)
+
+    def forward(self, sources: Sequence[Leaves], history: History) -> tuple[Tensor, Tensor]:
+        """Values (T, B, N), and the memory after each step."""
+        features, memories = self.core(self.hidden(self.inputs(sources)), history)
+        return self.output(features).flatten(-2), memories
+
+
+class QNetwork(nn.Module):
+    """Q(s, a), in stages, so that several actions can be tried on one state and one memory.
+
+    The first layer is a sum: a share from the state, and a share from each agent's action. Changing one
+    agent's action therefore costs one row, however many agents there are.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        actions: Sequence[tuple[int, int]],
+        agents: int,
+        heads: int,
+        settings: NetworkSettings,
+    ) -> None:
+        """`actions` gives the number of agents and the encoded width for each group whose actions it reads."""
+        super().__init__()
+        self.inputs, self.heads = inputs, heads
+        self._action_shapes = [(count if inputs.joined else 1, width) for count, width in actions]
+        self._action_widths = [count * width for count, width in self._action_shapes]
+        layers = hidden_layers(inputs.width + sum(self._action_widths), settings.hidden, settings)
+        first = layers.pop(0)
+        assert isinstance(first, Dense)
+        self.from_state = Dense(inputs.width, settings.hidden[0], settings.init)
+        self.from_state.weight.data.copy_(first.weight[:, : inputs.width])
+        self.from_actions = nn.Parameter(first.weight[:, inputs.width :].detach().t().contiguous())
+        self.hidden = layers
+        self.core = Core(settings)
+        self.output = Dense(settings.hidden[-1], heads * agents // inputs.rows, settings.init)
+
+    def state_share(self, sources: Sequence[Leaves]) -> Tensor:
+        """(T, B, rows, H)."""
+        return self.from_state(self.inputs(sources))
+
+    def action_share(self, actions: Sequence[Tensor]) -> Tensor:
+        """(T, B, rows, H), from each group's encoded actions, (T, B, A, width)."""
+        if not self.inputs.joined:
+            return actions[0] @ self.from_actions
+        return side_by_side([action.flatten(-2) for action in actions]).unsqueeze(-2) @ self.from_actions
+
+    def own_shares(self, group: int, action: Tensor) -> Tensor:
+        """(T, B, A, H): the share of each agent of one group, apart."""
+        weight = self.from_actions.split(self._action_widths)[group]
+        count, width = self._action_shapes[group]
+        if count == 1:
+            return action @ weight
+        return torch.einsum("tbaw,awh->tbah", action, weight.view(count, width, -1))
+
+    def forward(self, shares: Tensor, history: History) -> tuple[Tensor, Tensor]:
+        """From the summed shares: values (T, B, rows, outputs, heads), and the memory after each step."""
+        features, memories = self.core(self.hidden(shares), history)
+        return self.output(features).unflatten(-1, (-1, self.heads)), memories
+
+    def remember(self, shares: Tensor, history: History) -> Tensor:
+        """Only the memory after each step."""
+        return self.core(self.hidden(shares), history)[1]
+
+    def branch(self, shares: Tensor, memories: Tensor) -> Tensor:
+        """Values one step off `memories`, (T, B, rows or 1, S), for all T at once."""
+        memory = memories.expand(*shares.shape[:-1], -1).flatten(0, 1)
+        values, _ = self(shares.flatten(0, 1).unsqueeze(0), History(memory))
+        return values.view(*shares.shape[:-1], -1, self.heads)

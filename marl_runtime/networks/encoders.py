@@ -1,0 +1,179 @@
+"""From one observation space to a feature vector. Observations arrive as leaves with any leading axes."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from marl_runtime.envs.references import load_reference
+from marl_runtime.envs.trees import leaf_spaces, nest
+from marl_runtime.errors import UsageError
+from marl_runtime.networks.layers import Dense, initialise, side_by_side
+from marl_runtime.networks.moments import Moments
+from marl_runtime.networks.settings import NetworkSettings
+
+Leaves: TypeAlias = Sequence[Tensor]
+"""One tensor for each leaf of a space, in the order of `leaf_spaces`."""
+
+_OUTLIER = 10.0
+_MIN_IMAGE_SIDE = 7
+_MAX_CONVOLVED_SIDE = 96
+_MAX_FLATTENED_SIDE = 6
+_IMAGE_FEATURES = 128
+
+
+def shape_of(space: Space) -> tuple[int, ...]:
+    assert space.shape is not None
+    return space.shape
+
+
+def _flatten(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x.flatten(-len(shape)) if shape else x.unsqueeze(-1)
+
+
+class _Vector(nn.Module):
+    def __init__(self, space: Space, normalize: bool) -> None:
+        super().__init__()
+        self.shape = shape_of(space)
+        self.width = math.prod(self.shape)
+        self.moments = Moments(self.width) if normalize else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = _flatten(x, self.shape).float()
+        return x if self.moments is None else self.moments.standardise(x).clamp(-_OUTLIER, _OUTLIER)
+
+
+class _OneHot(nn.Module):
+    owners: Tensor
+    values: Tensor
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__()
+        self.shape = shape_of(space)
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        starts = np.ravel(space.start).tolist()
+        values = [torch.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+        self.register_buffer("owners", torch.repeat_interleave(torch.tensor(sizes)), persistent=False)
+        self.register_buffer("values", torch.cat(values), persistent=False)
+        self.width = sum(sizes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (_flatten(x, self.shape).index_select(-1, self.owners) == self.values).float()
+
+
+def _image_axes(space: Space) -> tuple[int, int] | None:
+    """Which axes are height and width, if the space is an image. All the others count as channels."""
+    shape = shape_of(space)
+    if not isinstance(space, spaces.Box) or len(shape) < 2:
+        return None
+    if len(shape) == 2:
+        return (0, 1) if space.dtype == np.uint8 and min(shape) >= _MIN_IMAGE_SIDE else None
+    last = len(shape) - 1
+    for axes in ((last - 2, last - 1), (last - 1, last)):
+        if min(shape[axis] for axis in axes) >= _MIN_IMAGE_SIDE:
+            return axes
+    return None
+
+
+class _Image(nn.Module):
+    """Averages a large image down, then halves it with 3x3 convolutions until it is small."""
+
+    def __init__(self, space: spaces.Box, axes: tuple[int, int], init: str) -> None:
+        super().__init__()
+        self.shape, self.axes = space.shape, [axis + 1 for axis in axes]
+        largest = float(max(np.abs(space.high).max(), np.abs(space.low.astype(float)).max()))
+        self.scale = 1 / largest if 0 < largest < np.finfo(np.float32).max else 1.0
+        sides = [space.shape[axis] for axis in axes]
+        channels = math.prod(space.shape) // math.prod(sides)
+        self.pooling = [math.ceil(side / _MAX_CONVOLVED_SIDE) for side in sides]
+        sides = [side // pool for side, pool in zip(sides, self.pooling, strict=True)]
+        self.layers = nn.Sequential()
+        while max(sides) > _MAX_FLATTENED_SIDE:
+            convolution = nn.Conv2d(channels, 32 if self.layers else 16, 3, stride=2, padding=1)
+            initialise(convolution.weight, init, math.sqrt(2))
+            self.layers.extend([convolution, nn.ReLU()])
+            channels, sides = convolution.out_channels, [math.ceil(side / 2) for side in sides]
+        self.width = min(_IMAGE_FEATURES, math.prod(space.shape))
+        dense = Dense(channels * math.prod(sides), self.width, init, math.sqrt(2))
+        self.layers.extend([nn.Flatten(), dense, nn.ReLU()])
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = x.reshape(-1, *self.shape).movedim(self.axes, (-2, -1))
+        images = images.flatten(1, -3) if len(self.shape) > 2 else images.unsqueeze(1)
+        images = images.float()
+        if max(self.pooling) > 1:
+            images = functional.avg_pool2d(images, self.pooling)
+        return self.layers(images * self.scale).view(*x.shape[: -len(self.shape)], self.width)
+
+
+def _leaf_encoder(space: Space, settings: NetworkSettings) -> _Vector | _OneHot | _Image:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return _OneHot(space)
+    if isinstance(space, spaces.Box) and (axes := _image_axes(space)):
+        return _Image(space, axes, settings.init)
+    return _Vector(space, settings.normalize_obs and isinstance(space, spaces.Box))
+
+
+class Encoder(nn.Module):
+    """Leaves (..., *shape) to features (..., width)."""
+
+    width: int
+
+    def track(self, obs: Leaves, counted: Tensor) -> None:
+        """Add the observations where `counted`, bool (...), to the running statistics."""
+
+
+class _BuiltInEncoder(Encoder):
+    def __init__(self, space: Space, settings: NetworkSettings) -> None:
+        super().__init__()
+        parts = [_leaf_encoder(leaf, settings) for leaf in leaf_spaces(space)]
+        self.parts = nn.ModuleList(parts)
+        self.width = sum(part.width for part in parts)
+
+    def forward(self, obs: Leaves) -> Tensor:
+        return side_by_side([part(leaf) for part, leaf in zip(self.parts, obs, strict=True)])
+
+    def track(self, obs: Leaves, counted: Tensor) -> None:
+        for part, leaf in zip(self.parts, obs, strict=True):
+            if isinstance(part, _Vector) and part.moments is not None:
+                part.moments.update(_flatten(leaf, part.shape), counted.unsqueeze(-1))
+
+
+class _UserEncoder(Encoder):
+    """Hands the user's module a batch in the space's own nesting: float32, but int64 for discrete leaves."""
+
+    def __init__(self, space: Space, reference: str) -> None:
+        super().__init__()
+        self.space, self.leaves = space, leaf_spaces(space)
+        self.module = load_reference(reference)(space)
+        if not isinstance(self.module, nn.Module):
+            found = type(self.module).__name__
+            raise UsageError(f"Encoder {reference!r} must give a torch.nn.Module, but gave a {found}.")
+        with torch.no_grad():
+            features = self.module.eval()(self._batch([torch.zeros(2, *shape_of(x)) for x in self.leaves]))
+        if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
+            found = str(tuple(features.shape)) if isinstance(features, Tensor) else type(features).__name__
+            raise UsageError(
+                f"Encoder {reference!r} must map 2 observations to (2, width), but gave {found}."
+            )
+        self.width = features.shape[1]
+
+    def _batch(self, obs: Leaves) -> object:
+        flat = []
+        for space, leaf in zip(self.leaves, obs, strict=True):
+            discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+            flat.append(leaf.reshape(-1, *shape_of(space)).to(torch.int64 if discrete else torch.float32))
+        return nest(self.space, iter(flat))
+
+    def forward(self, obs: Leaves) -> Tensor:
+        leading = obs[0].shape[: obs[0].dim() - len(shape_of(self.leaves[0]))]
+        return self.module(self._batch(obs)).reshape(*leading, self.width)
+
+
+def make_encoder(space: Space, settings: NetworkSettings) -> Encoder:
+    return _UserEncoder(space, settings.encoder) if settings.encoder else _BuiltInEncoder(space, settings)

@@ -1,0 +1,58 @@
+"""What a network reads: one row for each agent of a group, or one row for the whole env."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from marl_runtime.networks.encoders import Encoder, Leaves, make_encoder
+from marl_runtime.networks.layers import side_by_side
+from marl_runtime.networks.settings import NetworkSettings
+
+
+class Source(NamedTuple):
+    """A agents that observe the same space. An env's state is a source of one."""
+
+    space: Space
+    agents: int
+    encoder: str = ""
+    """The reference of the user's encoder for this space, if there is one."""
+
+
+class Inputs(nn.Module):
+    """Leaves (T, B, A, *shape) of each source to (T, B, rows, width). `joined` inputs have one row."""
+
+    def __init__(self, sources: Sequence[Source], settings: NetworkSettings, joined: bool = False) -> None:
+        super().__init__()
+        self.joined, self.rows = joined, 1 if joined else sources[0].agents
+        self._encoders: list[Encoder] = [
+            make_encoder(source.space, settings.model_copy(update={"encoder": source.encoder}))
+            for source in sources
+        ]
+        self.encoders = nn.ModuleList(self._encoders)
+        self.input_norm = settings.input_norm
+        self.ids = self.rows if settings.agent_id and not joined else 0
+        copies = [source.agents if joined else 1 for source in sources]
+        self.width = sum(encoder.width * count for encoder, count in zip(self._encoders, copies, strict=True))
+        self.width += 2 * self.input_norm + self.ids
+
+    def forward(self, sources: Sequence[Leaves], slots: Tensor | None = None) -> Tensor:
+        """`slots`, (A,) or (B, A), says which of the group's agents these are, if not all in order."""
+        parts = [encoder(obs) for encoder, obs in zip(self._encoders, sources, strict=True)]
+        x = side_by_side([part.flatten(-2) for part in parts]).unsqueeze(-2) if self.joined else parts[0]
+        if self.input_norm:
+            mean = x.mean(-1, keepdim=True)
+            centred = x - mean
+            std = (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt()
+            x = torch.cat([centred / std, mean, std], -1)
+        if self.ids:
+            ids = torch.eye(self.ids, device=x.device)
+            x = torch.cat([x, (ids if slots is None else ids[slots]).expand(*x.shape[:-1], -1)], -1)
+        return x
+
+    def track(self, sources: Sequence[Leaves], counted: Tensor) -> None:
+        """Update the observation statistics with the rows where `counted`, bool (..., rows)."""
+        for encoder, obs in zip(self._encoders, sources, strict=True):
+            encoder.track(obs, counted)

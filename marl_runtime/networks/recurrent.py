@@ -1,0 +1,87 @@
+"""The recurrent core. Its memory is passed in and out; a feed-forward core has a memory of width 0."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from marl_runtime.networks.layers import initialise, is_plain_cpu, linear, side_by_side
+from marl_runtime.networks.settings import NetworkSettings
+
+
+class History(NamedTuple):
+    """How a run of steps hangs together. B is the batch, A the agents and S the memory's width."""
+
+    memory: Tensor | None = None
+    """(B, A, S) before the first step; zeros if None."""
+    keep: Tensor | None = None
+    """Bool (T, B, A): false where the memory is cleared before the step."""
+    advance: Tensor | None = None
+    """Bool (T, B, A): false where the step leaves the memory as it was."""
+
+
+def unroll_cell(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
+    """The memory after each step of `x`, (T, rows, S), with torch's own cell. An LSTM's is h beside c."""
+    memory, keep, advance = history
+    assert memory is not None
+    memories = []
+    for t in range(x.shape[0]):
+        if keep is not None:
+            memory = memory * keep[t, :, None]
+        if isinstance(cell, nn.LSTMCell):
+            moved = torch.cat(cell(x[t], memory.chunk(2, -1)), -1)
+        else:
+            moved = cell(x[t], memory)
+        memory = moved if advance is None else torch.where(advance[t, :, None], moved, memory)
+        memories.append(memory)
+    return torch.stack(memories)
+
+
+def unroll_layer(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
+    """`unroll_cell`, by the fastest route."""
+    if not (isinstance(cell, nn.GRUCell) and is_plain_cpu(x)):
+        return unroll_cell(cell, x, history)
+    from marl_runtime.networks.gru_kernel import unroll_gru  # Numba is slow to import.
+
+    memory, keep, advance = history
+    assert memory is not None
+    from_input = linear(x, cell.weight_ih, cell.bias_ih)
+    return unroll_gru(from_input, memory, cell.weight_hh, cell.bias_hh, keep, advance)
+
+
+class Core(nn.Module):
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        width = settings.hidden[-1]
+        layers = settings.rnn_layers if settings.recurrent else 0
+        cell_type = nn.LSTMCell if settings.rnn == "lstm" else nn.GRUCell
+        self.cells = nn.ModuleList(cell_type(width, width) for _ in range(layers))
+        for name, parameter in self.cells.named_parameters():
+            if "weight" in name:
+                initialise(parameter, settings.init, 1.0)
+            else:
+                nn.init.zeros_(parameter)
+        self.norm = nn.LayerNorm(width) if layers and settings.layer_norm else None
+        self.skip = settings.rnn_skip
+        self.layer_width = width * (2 if settings.rnn == "lstm" else 1)
+        self.memory_width = layers * self.layer_width
+
+    def forward(self, x: Tensor, history: History) -> tuple[Tensor, Tensor]:
+        """From (T, B, A, H): features of the same shape, and the memory after each step, (T, B, A, S)."""
+        if not self.memory_width:
+            return x, x.new_empty((*x.shape[:-1], 0))
+        steps, batch, agents, width = x.shape
+        memory = x.new_zeros(batch, agents, self.memory_width) if history.memory is None else history.memory
+        keep, advance = (None if mask is None else mask.flatten(1) for mask in history[1:])
+        features, memories = x.flatten(1, 2), []
+        for cell, start in zip(self.cells, memory.flatten(0, 1).split(self.layer_width, -1), strict=True):
+            assert isinstance(cell, nn.RNNCellBase)
+            after = unroll_layer(cell, features, History(start, keep, advance))
+            features = after if self.layer_width == width else after[..., :width]
+            memories.append(after)
+        features = features.reshape(x.shape)
+        if self.skip:
+            features = features + x
+        if self.norm is not None:
+            features = self.norm(features)
+        return features, side_by_side(memories).view(steps, batch, agents, self.memory_width)

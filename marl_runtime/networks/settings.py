@@ -1,0 +1,62 @@
+"""The settings that shape a network."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _fold_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _whole_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return float(value) if isinstance(value, str) and "e" in value.lower() else value
+
+
+ANY_CASE = BeforeValidator(_fold_case)
+Whole = Annotated[int, BeforeValidator(_whole_number)]
+"""An integer, which may be written as 2e6."""
+Width = Annotated[Whole, Field(ge=1, le=16_384)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
+Activation = Annotated[Literal["tanh", "relu", "elu", "gelu", "silu"], ANY_CASE]
+
+
+class Settings(BaseModel):
+    """Values that users write. The docstring under each field is its entry in the manual."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class NetworkSettings(Settings):
+    hidden: Widths = (64, 64)
+    """Widths of the hidden layers. A recurrent core is as wide as the last."""
+    activation: Activation = "tanh"
+    """Follows each hidden layer."""
+    rnn: Annotated[Literal["none", "gru", "lstm"], ANY_CASE] = "none"
+    """The recurrent core that follows the hidden layers."""
+    rnn_layers: Annotated[Whole, Field(ge=1, le=16)] = 1
+    """Stacked layers in the core."""
+    rnn_skip: bool = True
+    """Add the core's input to its output."""
+    layer_norm: bool = False
+    """LayerNorm after each hidden layer and after the core."""
+    input_norm: bool = False
+    """Standardise each input vector by itself. Its mean and spread are appended, so nothing is lost."""
+    normalize_obs: bool = True
+    """Standardise observations by running statistics, saved with the policy and frozen in evaluation."""
+    agent_id: bool = False
+    """Tell a shared network which of its agents it is serving, as a one-hot input."""
+    encoder: str = ""
+    """Your own encoder, as `module:name` or `file.py:name`: observation space in, `torch.nn.Module` out."""
+    init: Annotated[Literal["orthogonal", "xavier"], ANY_CASE] = "orthogonal"
+    """How weights are drawn. Biases start at zero."""
+    output_gain: Annotated[float, Field(ge=0)] = 0.01
+    """Scale of the initial weights of the policy's last layer."""
+
+    @property
+    def recurrent(self) -> bool:
+        return self.rnn != "none"

@@ -1,0 +1,127 @@
+"""Builds a team, and the learners that train it, from each agent's settings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.errors import UsageError, unknown_name
+from marl_runtime.learners.base import Context, Learner
+from marl_runtime.learners.ddpg import DDPG
+from marl_runtime.learners.happo import HAPPO
+from marl_runtime.learners.ppo import PPO
+from marl_runtime.learners.q_learning import IQL, QMIX, VDN
+from marl_runtime.learners.sac import SAC
+from marl_runtime.learners.settings import LEARNER_WIDE, AgentSettings, FrozenSettings, LearningSettings
+from marl_runtime.networks.policy import Policy
+from marl_runtime.training.agents import group_agents
+from marl_runtime.training.algorithms import ALGORITHMS
+from marl_runtime.training.saved_team import load_team
+from marl_runtime.training.team import Member, Team
+
+_LEARNERS: dict[str, Any] = {kind.__name__: kind for kind in (PPO, HAPPO, DDPG, SAC, IQL, VDN, QMIX)}
+
+
+def build_team(settings: dict[AgentID, AgentSettings], spec: EnvSpec, resumed: Team | None = None) -> Team:
+    """A `resumed` run has its own copies of other runs' weights, so those runs need not exist any more."""
+    saved_team = cache(load_team)
+    members: list[Member] = []
+    for name, agents in group_agents(settings, spec).items():
+        own = settings[agents[0]]
+        member = Member(name, agents, spec.observation_spaces[agents[0]], spec.action_spaces[agents[0]], own)
+        if isinstance(own, FrozenSettings) and resumed:
+            members += resumed.only(agents).members
+        elif isinstance(own, FrozenSettings):
+            members += _frozen(member, saved_team(own.source), own.source, spec)
+        elif isinstance(own, LearningSettings):
+            policy = _new_policy(member, own)
+            if own.init_from and not resumed:
+                _copy_weights(policy, member, saved_team(own.init_from), own.init_from, spec)
+            members.append(replace(member, policy=policy))
+        else:
+            members.append(member)
+    return Team(members)
+
+
+def build_learners(team: Team, context: Context) -> list[tuple[Learner, list[Member]]]:
+    """One learner for the members that have a learner and all learner-wide settings in common."""
+    together: dict[object, list[Member]] = {}
+    for member in team.members:
+        if member.policy is not None:
+            member.policy.to(context.device)
+        settings = member.settings
+        wide = [value for key, value in settings if LEARNER_WIDE in type(settings).model_fields[key].metadata]
+        key = (ALGORITHMS[settings.algo].learner, *wide) if wide else member.name
+        together.setdefault(key, []).append(member)
+    return [(_learner(members, context), members) for members in together.values()]
+
+
+def _learner(members: list[Member], context: Context) -> Learner:
+    settings = members[0].settings
+    if isinstance(settings, LearningSettings):
+        return _LEARNERS[ALGORITHMS[settings.algo].learner](
+            [member.as_group() for member in members], context
+        )
+    return members[0].player(context, getattr(settings, "greedy", True))
+
+
+def _new_policy(member: Member, settings: LearningSettings) -> Policy:
+    kind = _LEARNERS[ALGORITHMS[settings.algo].learner].HEAD
+    try:
+        return Policy(member.observation_space, member.action_space, len(member.agents), settings, kind)
+    except UsageError as error:
+        raise UsageError(f"Agent {member.agents[0]!r}, with {settings.algo}: {error}") from error
+
+
+def _sources(member: Member, saved: Team, run: str, spec: EnvSpec) -> Iterator[tuple[AgentID, Member]]:
+    """For each agent, the saved policy that it takes, narrowed to the agent that it stands for."""
+    for agent in member.agents:
+        name = getattr(member.settings, "source_agent", "") or str(agent)
+        if name not in saved.agents:
+            raise UsageError(f"In {run}: {unknown_name('agent', name, saved.agents)} Set source_agent.")
+        source = saved.member_of(name).only([name])
+        if source.policy is None:
+            raise UsageError(f"In {run}, agent {name!r} is {source.settings.algo}, so it has no weights.")
+        source.require_spaces(agent, spec)
+        yield agent, source
+
+
+def _frozen(member: Member, saved: Team, run: str, spec: EnvSpec) -> Iterator[Member]:
+    by_policy: dict[str, list[tuple[AgentID, Member]]] = {}
+    for agent, source in _sources(member, saved, run, spec):
+        by_policy.setdefault(source.name, []).append((agent, source))
+    for pairs in by_policy.values():
+        agents = tuple(agent for agent, _ in pairs)
+        slots = tuple(slot for _, source in pairs for slot in source.slots or ())
+        name = member.name if len(by_policy) == 1 else str(agents[0])
+        yield replace(member, name=name, agents=agents, policy=pairs[0][1].policy, slots=slots)
+
+
+def _copy_weights(policy: Policy, member: Member, saved: Team, run: str, spec: EnvSpec) -> None:
+    sources = {source.name: source.policy for _, source in _sources(member, saved, run, spec)}
+    if len(sources) > 1:
+        raise UsageError(
+            f"The agents of policy {member.name!r} had separate policies in {run}. Set share = false to give "
+            "each its own, or source_agent to choose one."
+        )
+    (source,) = sources.values()
+    assert source is not None
+    for key in (
+        "hidden",
+        "activation",
+        "rnn",
+        "rnn_layers",
+        "rnn_skip",
+        "layer_norm",
+        "input_norm",
+        "normalize_obs",
+    ):
+        if (here := getattr(policy.settings, key)) != (there := getattr(source.settings, key)):
+            raise UsageError(
+                f"Policy {member.name!r} has {key} = {here!r}, but its weights in {run} have {there!r}."
+            )
+    try:
+        policy.load_state_dict(source.state_dict())
+    except RuntimeError as error:
+        raise UsageError(f"The weights in {run} do not fit policy {member.name!r}: {error}") from None

@@ -1,0 +1,105 @@
+"""What a person sees of a run: the team's table, then a progress bar, or plain lines off a terminal."""
+
+import math
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+
+from marl_runtime.envs.wording import brief_space, name_agents
+from marl_runtime.training.algorithms import ALGORITHMS
+from marl_runtime.training.metrics import Record
+from marl_runtime.training.run import Observer, Run
+
+_SECONDS_PER_LINE = 5.0
+_MOST_AGENTS_SHOWN = 12
+_WIDTH_OFF_TERMINAL = 160
+
+
+def plain_console() -> Console:
+    """Names come from users, so nothing is read as markup."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OFF_TERMINAL
+    return console
+
+
+def team_table(run: Run) -> Table:
+    titles = ("agents", "observation", "action", "policy", "algo", "learner", "parameters")
+    table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+    for number, (learner, members) in enumerate(run.duties, 1):
+        for member in members:
+            algo, policy = member.settings.algo, member.policy
+            table.add_row(
+                name_agents(list(member.agents)),
+                brief_space(member.observation_space),
+                brief_space(member.action_space),
+                member.name,
+                algo,
+                f"{ALGORITHMS[algo].learner} {number}" if learner.learns else "none",
+                f"{sum(x.numel() for x in policy.parameters()) if policy else 0:,}",
+            )
+    return table
+
+
+def headline(run: Run) -> str:
+    env, settings = run.env, run.settings
+    where = "compiled" if env.spec.compiled else f"on {env.workers} workers" if env.workers else "in process"
+    return f"{env.spec.name}: {env.num_envs:,} envs, {where}; {settings.steps:,} steps; seed {settings.seed}"
+
+
+class Display(Observer):
+    def __init__(self) -> None:
+        self._console = plain_console()
+        self._bar = Progress(
+            BarColumn(20),
+            TaskProgressColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+            disable=not self._console.is_terminal,
+        )
+        self._latest: Record = {}
+        self._last_line = -math.inf
+
+    def planned(self, run: Run) -> None:
+        self._console.print(headline(run), style="bold", soft_wrap=True)
+        self._console.print(team_table(run))
+
+    def started(self, run: Run) -> None:
+        going_on = f", going on from step {run.step:,}" if run.step else ""
+        self._console.print(f"Run folder: {run.folder.path}{going_on}", soft_wrap=True)
+        self._task = self._bar.add_task("", total=run.settings.steps, completed=run.step)
+        self._last_line = run.seconds
+        self._bar.start()
+
+    def ticked(self, run: Run) -> None:
+        self._bar.update(self._task, completed=run.step, description=self._status(run), refresh=True)
+        if self._bar.disable and run.seconds - self._last_line >= _SECONDS_PER_LINE:
+            self._last_line = run.seconds
+            self._console.print(f"{run.seconds:.0f} s  {self._status(run)}", soft_wrap=True)
+
+    def logged(self, run: Run, record: Record) -> None:
+        self._latest |= record
+
+    def stopped(self, run: Run) -> None:
+        if not self._bar.disable:
+            self.ticked(run)
+            self._bar.stop()
+        if not run.is_finished:
+            return
+        self._console.print(f"Trained {run.step:,} steps in {run.seconds:.1f} s.")
+        if scores := run.evaluation:
+            names = ["mean", "team", *run.env.spec.agents[:_MOST_AGENTS_SHOWN]]
+            listed = ", ".join(f"{name} {scores[f'eval/return/{name}']:.2f}" for name in names)
+            self._console.print(
+                f"Greedy return over {run.settings.eval_episodes:,} episodes: {listed}", soft_wrap=True
+            )
+
+    def _status(self, run: Run) -> str:
+        parts = [f"step {run.step:,}", f"{run.step / run.seconds:,.0f} steps/s"]
+        shown = {"return/mean": "return", "eval/return/mean": "eval"}
+        return "  ".join(
+            parts + [f"{name} {self._latest[key]:.2f}" for key, name in shown.items() if key in self._latest]
+        )

@@ -1,0 +1,90 @@
+"""`load_policy`: a saved team that plays one plain PettingZoo env."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
+from marl_runtime.envs.masks import mask_parts, read_action_mask
+from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
+from marl_runtime.envs.values import Mismatch, as_numbers, layout, require, split
+from marl_runtime.errors import UsageError, unknown_name
+from marl_runtime.learners.base import Context, Learner
+from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.training.saved_team import load_team
+from marl_runtime.training.team import Team
+
+_PRESENT = np.ones(1, bool)
+
+
+class PlayingTeam:
+    """Keeps each agent's recurrent memory, which moves on whenever that agent is asked to act."""
+
+    def __init__(self, team: Team, masked_agents: frozenset[str], greedy: bool) -> None:
+        self.agents = team.agents
+        members = {agent: team.member_of(agent) for agent in self.agents}
+        observation_spaces = {agent: member.observation_space for agent, member in members.items()}
+        action_spaces = {agent: member.action_space for agent, member in members.items()}
+        maskable = frozenset(agent for agent, space in action_spaces.items() if mask_parts(space))
+        self._spec = EnvSpec(
+            "the env", tuple(self.agents), observation_spaces, action_spaces, masked_agents=maskable
+        )
+        self._masked_in_training = masked_agents
+        self._players: dict[AgentID, Learner] = {
+            agent: member.only([agent]).player(Context(self._spec, 1), greedy)
+            for agent, member in members.items()
+        }
+
+    def reset(self, agent: AgentID | None = None) -> None:
+        """Forget the episode: call it after the env's `reset`, or for one agent when that one ends."""
+        if agent is not None and str(agent) not in self._players:
+            raise unknown_name("agent", agent, self.agents)
+        for player in self._players.values() if agent is None else [self._players[str(agent)]]:
+            player.forget()
+
+    def act(
+        self, observations: Mapping[AgentID, Any], infos: Mapping[AgentID, Any] | None = None
+    ) -> dict[AgentID, Any]:
+        """An action for each agent in `observations`. `infos` is needed only if it holds the action masks."""
+        known = [agent for agent in observations if str(agent) in self._players]
+        if observations and not known:
+            raise unknown_name("agent", next(iter(observations)), self.agents)
+        return {agent: self._act(agent, observations[agent], infos) for agent in known}
+
+    def _act(self, agent: AgentID, obs: Any, infos: Mapping[AgentID, Any] | None) -> Any:
+        name = str(agent)
+        space = self._spec.action_spaces[name]
+        mask = read_action_mask(space, obs, infos and infos.get(agent))
+        if mask is None and infos is None and name in self._masked_in_training:
+            raise UsageError(
+                f"Agent {agent!r} was trained with action masks. Pass the infos: act(obs, infos)."
+            )
+        mask = np.ones(sum(mask_parts(space)), bool) if mask is None else mask
+        batch = _batch_of_one(name, self._spec.observation_spaces[name], obs)
+        present: dict[AgentID, np.ndarray] = {name: _PRESENT}
+        frame = Frame({name: batch}, present, present, {name: mask[None] if mask.size else None}, None)
+        rows = zip(leaf_spaces(space), leaves(space, self._players[name].act(frame)[name]), strict=True)
+        return nest(space, (_single(leaf, row) for leaf, row in rows))
+
+
+def _batch_of_one(agent: str, space: Space, obs: Any) -> Tree:
+    try:
+        arrays = [(as_numbers(value, layout(leaf)[0]), leaf.dtype) for _, leaf, value in split(space, obs)]
+        for array, _ in arrays:
+            require(np.isfinite(array), array, "finite numbers")
+    except Mismatch as error:
+        raise UsageError(f"The observation of agent {agent!r}: {error}.") from None
+    return nest(space, (array[None].astype(dtype) for array, dtype in arrays))
+
+
+def _single(space: Space, batch: np.ndarray) -> Any:
+    return int(batch[0]) if isinstance(space, spaces.Discrete) else np.array(batch[0], space.dtype)
+
+
+def load_policy(run: str | os.PathLike[str], which: str = "last", *, greedy: bool = True) -> PlayingTeam:
+    """The "last" or "best" team of a run folder. It takes the best actions, or samples unless `greedy`."""
+    masked = frozenset(RunFolder(run).read_description()["env"]["masked_agents"])
+    return PlayingTeam(load_team(run, which), masked, greedy)

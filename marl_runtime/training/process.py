@@ -1,0 +1,51 @@
+"""What a run changes about its process: torch's threads, the allocator, and how signals are taken."""
+
+import ctypes
+import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large tensor's pages at once, and faulting them back in is a third of an update."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option, mebibytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
+            libc.mallopt(option, mebibytes << 20)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def deferred_stops() -> Iterator[list[int]]:
+    """Yields a list that SIGTERM and Ctrl-C are added to instead of acting. A second Ctrl-C acts at once."""
+    received: list[int] = []
+
+    def defer(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, defer) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,214 @@
+"""One run: it steps, logs, evaluates and saves, from the start or from a checkpoint."""
+
+import json
+import logging
+import math
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl_runtime.envs.contract import Step, VectorEnv
+from marl_runtime.envs.placement import usable_cores
+from marl_runtime.envs.wrappers import EpisodeStatistics
+from marl_runtime.errors import Interrupted, RunError
+from marl_runtime.learners.base import Context
+from marl_runtime.training.building import build_learners
+from marl_runtime.training.checkpoints import save_checkpoint
+from marl_runtime.training.evaluation import evaluate, evaluation_envs
+from marl_runtime.training.metrics import MetricsLog, Record, return_metrics
+from marl_runtime.training.process import deferred_stops
+from marl_runtime.training.run_folder import RunFolder, write_text
+from marl_runtime.training.runner import advance, start
+from marl_runtime.training.setup import Plan, make_env
+from marl_runtime.training.streams import restore_streams, save_streams
+from marl_runtime.training.team import Team
+from marl_runtime.training.tensor_files import write_tensors
+
+_MOST_AUTO_THREADS = 4
+_TRAINING_PER_SAVE = 50  # Seconds of training for each second of saving.
+_SECONDS_PER_TICK = 0.25
+
+
+class Observer:
+    """Is told how a run goes. It must not change the run."""
+
+    def planned(self, run: "Run") -> None:
+        """The team is built. A dry run ends here."""
+
+    def started(self, run: "Run") -> None:
+        """The run has its folder, and is about to step."""
+
+    def ticked(self, run: "Run") -> None:
+        """Called a few times a second."""
+
+    def logged(self, run: "Run", record: Record) -> None:
+        """`record` has been added to `metrics.jsonl`."""
+
+    def stopped(self, run: "Run") -> None:
+        """The run has ended, for whatever reason; `run.is_finished` tells."""
+
+
+class Run:
+    folder: RunFolder
+    last_step: Step
+
+    def __init__(self, plan: Plan, env: VectorEnv, team: Team, observers: Sequence[Observer]) -> None:
+        self.plan, self.settings, self.team, self._observers = plan, plan.run, team, observers
+        self.env = EpisodeStatistics(env, keep=0)
+        self.device = torch.device(plan.run.device)
+        threads = min(usable_cores(), _MOST_AUTO_THREADS) if plan.run.threads == "auto" else plan.run.threads
+        threads = threads if self.device.type == "cpu" else 1
+        self.duties = build_learners(
+            team, Context(env.spec, env.num_envs, plan.run.steps, self.device, threads)
+        )
+        """Each learner, with the members that it acts for."""
+        self.learners = [learner for learner, _ in self.duties]
+        self.step, self.is_finished = 0, False
+        self.evaluation: Record = {}
+        """The latest."""
+        self._best: dict[str, Any] = {}
+        self._totals = np.zeros(len(env.spec.agents) + 2)  # Since the last line: returns, steps, episodes.
+        self._began = time.perf_counter()
+        self._cleanup = ExitStack()
+        self._eval_env: VectorEnv | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Spent on this run, earlier sittings included."""
+        return time.perf_counter() - self._began
+
+    def train(self, folder: RunFolder, env_seed: int, checkpoint: dict[str, Any] | None) -> None:
+        self.folder = folder
+        with self._cleanup, deferred_stops() as stops:
+            for learner in self.learners:
+                self._cleanup.callback(learner.close)
+            if checkpoint is None:
+                start(self.env, self.learners, env_seed)
+            else:
+                self._restore(checkpoint)
+            self._log = MetricsLog(folder, checkpoint["log_size"] if checkpoint else 0)
+            self._cleanup.callback(self._log.close)
+            if checkpoint is None:
+                self._save()
+            else:
+                checkpoint.clear()  # It is as large as the buffers.
+            for observer in self._observers:
+                observer.started(self)
+                self._cleanup.callback(observer.stopped, self)
+            self._loop(stops)
+            result = {"step": self.step, "seconds": self.seconds} | self.evaluation
+            write_text(folder.result, json.dumps(result, indent=2) + "\n")
+            self.is_finished = True
+
+    def _loop(self, stops: list[int]) -> None:
+        next_save, next_tick = self.seconds + self.settings.checkpoint_seconds, 0.0
+        while self.step < self.settings.steps:
+            self._advance()
+            now = self.seconds
+            if now >= next_tick:
+                next_tick = now + _SECONDS_PER_TICK
+                for observer in self._observers:
+                    observer.ticked(self)
+            if self.step < self.settings.steps and (stops or now >= next_save):
+                self._save()
+                wait = self.settings.checkpoint_seconds
+                next_save = self.seconds + (wait and max(wait, _TRAINING_PER_SAVE * (self.seconds - now)))
+                if stops:
+                    message = f"Stopped by {signal.Signals(stops[0]).name} and saved at step {self.step:,}."
+                    raise Interrupted(f"{message} To go on: marl resume {self.folder.path}", stops[0])
+        self._save()
+
+    def _advance(self) -> None:
+        self.last_step = advance(self.env, self.learners)
+        self.step += self.env.num_envs
+        if finished := self.env.finished:
+            self._totals += np.sum([[*each.returns.values(), each.steps, 1] for each in finished], 0)
+        evaluates = bool(self.settings.eval_episodes) and self._is_due(self.settings.eval_interval)
+        if evaluates or self._is_due(self.settings.log_interval):
+            self._write_line(evaluates)
+
+    def _is_due(self, interval: Any) -> bool:
+        return self.step >= self.settings.steps or bool(interval and self.step % interval < self.env.num_envs)
+
+    def _write_line(self, evaluates: bool) -> None:
+        record: Record = {}
+        if episodes := int(self._totals[-1]):
+            means = self._totals / episodes
+            record = {"episodes": episodes} | return_metrics(self.env.spec.agents, means[:-2], means[-2])
+            self._totals[:] = 0
+        for learner in self.learners:
+            record |= {f"train/{name}": float(number) for name, number in learner.logged.items()}
+        if bad := [name for name, number in record.items() if not math.isfinite(number)]:
+            raise self._diverged(f"{bad[0]} is {record[bad[0]]}")
+        if evaluates:
+            record |= self._evaluate()
+        record = {"step": self.step, "seconds": round(self.seconds, 3)} | record
+        self._log.write(record)
+        for observer in self._observers:
+            observer.logged(self, record)
+
+    def _evaluate(self) -> Record:
+        episodes = int(self.settings.eval_episodes)
+        if self._eval_env is None:
+            copies = evaluation_envs(episodes, self.env.spec.compiled)
+            self._eval_env = self._cleanup.enter_context(make_env(self.settings, copies))
+        self.evaluation = evaluate(self.team, self._eval_env, episodes, device=self.device).metrics()
+        learning = [
+            agent for learner, members in self.duties if learner.learns for m in members for agent in m.agents
+        ]
+        score = sum(self.evaluation[f"eval/return/{agent}"] for agent in learning)
+        if not self._best or score >= self._best["score"]:
+            self._best = {"score": score, "step": self.step, "weights": self.team.weights()}
+        return self.evaluation
+
+    def _save(self) -> None:
+        weights = self.team.weights()
+        finite = all(x.isfinite().all() for policy in weights.values() for x in policy.values())
+        if not finite or not all(x.isfinite() for learner in self.learners for x in learner.logged.values()):
+            raise self._diverged("a weight or a loss is not finite")
+        write_tensors(self.folder.policy("last"), weights)
+        write_tensors(self.folder.policy("best"), self._best.get("weights", weights))
+        state = {
+            "step": self.step,
+            "seconds": self.seconds,
+            "log_size": self._log.sync(),
+            "totals": self._totals,
+            "evaluation": self.evaluation,
+            "best": self._best,
+            "env": self.env.snapshot(),
+            "learners": [learner.state_dict() for learner in self.learners],
+            "streams": save_streams(self.device),
+        }
+        save_checkpoint(self.folder, self.step, state)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.step, self.evaluation, self._best = state["step"], state["evaluation"], state["best"]
+        self._totals[:] = state["totals"]
+        try:
+            for learner, saved in zip(self.learners, state["learners"], strict=True):
+                learner.load_state_dict(saved)
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise RunError(
+                f"The checkpoint does not fit {self.folder.config}. Was it edited? {error}"
+            ) from None
+        if not self.env.restore(state["env"]):
+            logging.getLogger("marl_runtime").warning(
+                "%s does not repeat an episode from its seed and actions, so the run goes on with fresh "
+                "episodes. It will differ from one that was never stopped.",
+                self.env.spec.name,
+            )
+            for learner in self.learners:
+                learner.start(self.env.frame)
+        restore_streams(state["streams"], self.device)
+        self._began = time.perf_counter() - state["seconds"]
+
+    def _diverged(self, symptom: str) -> RunError:
+        return RunError(
+            f"Training diverged by step {self.step:,}: {symptom}. The last checkpoint is from before that. "
+            "Try a lower lr, or smaller rewards."
+        )

@@ -1,0 +1,24 @@
+"""The one loop body: training and evaluation both run it."""
+
+from collections.abc import Sequence
+
+from marl_runtime.envs.contract import AgentID, Step, VectorEnv
+from marl_runtime.envs.trees import Tree
+from marl_runtime.learners.base import Learner
+
+
+def start(env: VectorEnv, learners: Sequence[Learner], seed: int) -> None:
+    env.reset(seed)
+    for learner in learners:
+        learner.start(env.frame)
+
+
+def advance(env: VectorEnv, learners: Sequence[Learner]) -> Step:
+    """Merge the learners' actions, step every env once, and show each learner the result."""
+    actions: dict[AgentID, Tree] = {}
+    for learner in learners:
+        actions.update(learner.act(env.frame))
+    step = env.step(actions)
+    for learner in learners:
+        learner.observe(step)
+    return step

@@ -1,0 +1,85 @@
+"""A team in a run folder: its description in `run.json`, and its weights in `policies/`."""
+
+import os
+from importlib.metadata import version
+from platform import python_version
+from typing import Any
+
+import torch
+
+from marl_runtime.envs.contract import VectorEnv
+from marl_runtime.errors import RunError
+from marl_runtime.networks.policy import Policy
+from marl_runtime.networks.settings import NetworkSettings
+from marl_runtime.training.algorithms import ALGORITHMS
+from marl_runtime.training.run_folder import FORMAT, RunFolder
+from marl_runtime.training.spaces_json import space_from_json, space_to_json
+from marl_runtime.training.team import Member, Team
+from marl_runtime.training.tensor_files import read_tensors
+
+_LIBRARIES = ("marl-runtime", "torch", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
+    spec = env.spec
+    return {
+        "format": FORMAT,
+        "libraries": library_versions(),
+        "env": {
+            "name": spec.name,
+            "agents": [str(agent) for agent in spec.agents],
+            "masked_agents": [str(agent) for agent in spec.agents if agent in spec.masked_agents],
+            "turn_based": spec.turn_based,
+            "compiled": spec.compiled,
+            "workers": env.workers,
+        },
+        "members": [_describe(member) for member in team.members],
+    }
+
+
+def load_team(run: str | os.PathLike[str], which: str = "last") -> Team:
+    """The team of a run, on the CPU, with its agents named by text. `which` is "last" or "best"."""
+    folder = RunFolder(run)
+    description, path = folder.read_description(), folder.policy(which)
+    if not path.exists():
+        raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
+    weights = read_tensors(path)
+    with torch.random.fork_rng([]):  # Drawing weights that are about to be replaced must disturb nobody.
+        members = [_rebuild(member) for member in description["members"]]
+    for member in members:
+        if member.policy is not None:
+            try:
+                member.policy.load_state_dict(weights[member.name])
+            except (KeyError, TypeError, RuntimeError) as error:
+                raise RunError(f"{path} does not fit policy {member.name!r} of its run: {error}") from None
+    return Team(members)
+
+
+def _describe(member: Member) -> dict[str, Any]:
+    policy = member.policy
+    return {
+        "name": member.name,
+        "agents": [str(agent) for agent in member.agents],
+        "observation_space": space_to_json(member.observation_space),
+        "action_space": space_to_json(member.action_space),
+        "settings": member.settings.model_dump(),
+        "slots": member.slots,
+        "policy": policy
+        and {
+            "head": policy.kind,
+            "agents": policy.source.agents,
+            "network": policy.settings.model_dump(include=set(NetworkSettings.model_fields)),
+        },
+    }
+
+
+def _rebuild(saved: dict[str, Any]) -> Member:
+    spaces = space_from_json(saved["observation_space"]), space_from_json(saved["action_space"])
+    settings, shape = ALGORITHMS[saved["settings"]["algo"]].settings(**saved["settings"]), saved["policy"]
+    policy = shape and Policy(*spaces, shape["agents"], NetworkSettings(**shape["network"]), shape["head"])
+    slots = saved["slots"] and tuple(saved["slots"])
+    return Member(saved["name"], tuple(saved["agents"]), *spaces, settings, policy, slots)
