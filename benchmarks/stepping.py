@@ -51,7 +51,7 @@ def mpe2(scenario: str, agents: int | None) -> Episode:
 
 
 def jaxmarl(scenario: str, num_envs: int, agents: int | None) -> Episode:
-    """Its fastest form: the whole episode is one jitted scan, with no Python between steps."""
+    """Its public `step` under vmap. The whole episode is one jitted scan, with no Python between steps."""
     import jax
     from jaxmarl import make
 
