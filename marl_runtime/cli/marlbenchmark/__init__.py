@@ -1,0 +1,1 @@
+"""The command line of marlbenchmark's off-policy and on-policy tools."""

@@ -1,0 +1,220 @@
+"""The old tools' recipes as our settings. All are spelt out, so that no tuned default can change them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from marl_runtime.cli.marlbenchmark.flags import OUR_NAMES, OVER_EPISODES
+from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
+from marl_runtime.errors import UsageError
+
+_MOST_LAYERS = 64
+
+
+@dataclass
+class Recipe:
+    flags: Flags
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The flags that ask for each setting. Those that only convert its unit are left out."""
+
+    def put(self, key: str, value: Any, *sources: str) -> None:
+        self.values[key], self.sources[key] = value, sources
+
+    def fix(self, **values: Any) -> None:
+        for key, value in values.items():
+            self.put(key, value)
+
+    def copy(self, applies: bool = True, **names: str) -> None:
+        """Settings that are a flag's value. Where the flag does not apply, they are its default."""
+        for key, name in names.items():
+            if applies:
+                self.put(key, getattr(self.flags, name), name)
+            else:
+                self.put(key, self.flags.table[name].default)
+
+    def switch(self, key: str, switch: str, name: str, otherwise: Any) -> None:
+        """A setting that is the flag `name` while `switch` is on."""
+        if getattr(self.flags, switch):
+            self.put(key, getattr(self.flags, name), switch, name)
+        else:
+            self.put(key, otherwise, switch)
+
+    def typed_sources(self, key: str) -> list[str]:
+        return [name for name in self.sources[key] if name in self.flags.typed]
+
+
+def add_training(recipe: Recipe, num_envs: int, time_limit: int | None) -> None:
+    """Everything but the task. `num_envs` and `time_limit` are the run's own, whoever set them."""
+    recipe.fix(algo=OUR_NAMES[recipe.flags.algorithm_name])
+    recipe.copy(seed="seed", threads="n_training_threads")
+    recipe.copy(lr="lr", adam_eps="opti_eps", gamma="gamma", max_grad_norm="max_grad_norm")
+    recipe.switch("huber_delta", "use_huber_loss", "huber_delta", 0.0)
+    recipe.fix(bootstrap_time_limits=True)
+    recipe.put("share", "auto" if recipe.flags.share_policy else False, "share_policy")
+    _network(recipe)
+    if recipe.flags.on_policy:
+        _on_policy_schedule(recipe, num_envs)
+        _ppo(recipe)
+    else:
+        _off_policy(recipe, num_envs, time_limit or recipe.flags.episode_length)
+    recipe.copy(recipe.values["rnn"] != "none", rnn_layers="recurrent_N")
+
+
+def _layers(flags: Flags, width: str, depth: str, more: int) -> list[int]:
+    count = getattr(flags, depth) + more
+    if count > _MOST_LAYERS:
+        raise UsageError(f"--{depth} asks for {count:,} hidden layers; the limit is {_MOST_LAYERS}.")
+    return [getattr(flags, width)] * count
+
+
+def _network(recipe: Recipe) -> None:
+    flags = recipe.flags
+    recipe.put("hidden", _layers(flags, "hidden_size", "layer_N", 1), "hidden_size", "layer_N")
+    recipe.put("activation", "relu" if flags.use_ReLU else "tanh", "use_ReLU")
+    recipe.put("init", "orthogonal" if flags.use_orthogonal else "xavier", "use_orthogonal")
+    recipe.copy(input_norm="use_feature_normalization", output_gain="gain")
+    recipe.fix(layer_norm=True, rnn_skip=False, normalize_obs=False, agent_id=False)
+
+
+def _critic(recipe: Recipe) -> None:
+    recipe.fix(critic_input="joined", critic_hidden="auto", critic_lr="auto", share_critic=False)
+    recipe.copy(weight_decay="weight_decay")
+
+
+def _evaluation(recipe: Recipe, interval: int, *factors: str) -> None:
+    if recipe.flags.use_eval:
+        episodes = math.prod(getattr(recipe.flags, name) for name in factors)
+        recipe.put("eval_episodes", episodes, "use_eval", *factors)
+        recipe.put("eval_interval", interval, "eval_interval")
+    else:
+        recipe.put("eval_episodes", 0, "use_eval")
+
+
+def _on_policy_schedule(recipe: Recipe, num_envs: int) -> None:
+    flags = recipe.flags
+    rollout = flags.episode_length * num_envs
+    if flags.num_env_steps < rollout:
+        warn(
+            "--num_env_steps %d is less than one rollout, so it is raised to %d.",
+            flags.num_env_steps,
+            rollout,
+        )
+    recipe.put("steps", max(flags.num_env_steps // rollout, 1) * rollout, "num_env_steps")
+    recipe.put("log_interval", flags.log_interval * rollout, "log_interval")
+    _evaluation(recipe, flags.eval_interval * rollout, "n_eval_rollout_threads")
+    recipe.copy(rollout_length="episode_length")
+
+
+def _ppo(recipe: Recipe) -> None:
+    flags, name = recipe.flags, recipe.flags.algorithm_name
+    _critic(recipe)
+    recipe.copy(critic_lr="critic_lr", lr_decay="use_linear_lr_decay", normalize_values="use_valuenorm")
+    recipe.copy(epochs="ppo_epoch", minibatches="num_mini_batch", clip="clip_param")
+    recipe.copy(entropy_coef="entropy_coef", value_coef="value_loss_coef")
+    recipe.switch("max_grad_norm", "use_max_grad_norm", "max_grad_norm", 0.0)
+    recipe.switch("value_clip", "use_clipped_value_loss", "clip_param", 0.0)
+    recipe.switch("gae_lambda", "use_gae", "gae_lambda", 1.0)
+    if name == "ippo":
+        recipe.fix(critic_input="own")
+    else:
+        recipe.put("critic_input", "joined" if flags.use_centralized_V else "own", "use_centralized_V")
+    if name == "happo":
+        recipe.put("share", False, "share_policy")
+
+    if name in ("mappo", "rmappo") or flags.use_recurrent_policy:
+        recipe.fix(rnn="none" if name == "mappo" else "gru")
+        recipe.copy(name != "mappo", chunk_length="data_chunk_length")
+    else:
+        switches = "use_recurrent_policy", "use_naive_recurrent_policy"
+        recipe.put("rnn", "gru" if flags.use_naive_recurrent_policy else "none", *switches)
+        recipe.fix(chunk_length=flags.episode_length)
+
+
+def _off_policy(recipe: Recipe, num_envs: int, episode: int) -> None:
+    name = recipe.flags.algorithm_name
+    over_episodes = name in OVER_EPISODES
+    recipe.fix(rnn="gru" if over_episodes else "none", lr_decay=False)
+    recipe.copy(normalize_rewards="use_reward_normalization", prioritized="use_per")
+    recipe.copy(name not in ("qmix", "vdn"), normalize_values="use_popart")
+    prioritized = recipe.flags.use_per
+    recipe.copy(
+        prioritized, priority_alpha="per_alpha", priority_beta="per_beta_start", priority_eps="per_eps"
+    )
+    recipe.copy(prioritized and over_episodes, priority_max_weight="per_nu")
+    recipe.copy(
+        epsilon_start="epsilon_start", epsilon_end="epsilon_finish", epsilon_steps="epsilon_anneal_time"
+    )
+    if name.endswith(("qmix", "vdn")):
+        _q_learning(recipe)
+    else:
+        _actor_critic(recipe)
+    _off_policy_schedule(recipe, num_envs * episode, over_episodes)
+    _replay(recipe, num_envs, episode, over_episodes)
+
+
+def _q_learning(recipe: Recipe) -> None:
+    flags = recipe.flags
+    recipe.fix(weight_decay=0.0)
+    recipe.copy(double_q="use_double_q")
+    if flags.algorithm_name in OVER_EPISODES:
+        recipe.put("rnn", "gru" if flags.use_rnn_layer else "none", "use_rnn_layer")
+    if flags.algorithm_name.endswith("qmix"):
+        shape = "hypernet_hidden_dim", "hypernet_layers"
+        recipe.put("hypernet_hidden", _layers(flags, *shape, -1), *shape)
+        recipe.copy(mixer_width="mixer_hidden_dim")
+
+
+def _actor_critic(recipe: Recipe) -> None:
+    name = recipe.flags.algorithm_name
+    _critic(recipe)
+    recipe.fix(other_actions="buffer", twin="heads", policy_delay=1)
+    if name.endswith("sac"):
+        recipe.copy(alpha="alpha", target_entropy="target_entropy_coef", tune_alpha="automatic_entropy_tune")
+        recipe.fix(epsilon_start=0.0, epsilon_end=0.0, epsilon_steps=0)
+        return
+    recipe.fix(output_penalty=0.0)
+    recipe.copy(action_noise="act_noise_std")
+    if name.endswith("td3"):
+        recipe.fix(policy_delay=2)
+        recipe.copy(target_noise="target_action_noise_std")
+    else:
+        recipe.fix(twin="none", target_noise=0.0)
+
+
+def _rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def _off_policy_schedule(recipe: Recipe, rollout: int, over_episodes: bool) -> None:
+    """The old loop looked at its counters only once every env had played an episode: `rollout` steps."""
+    flags = recipe.flags
+    recipe.put("steps", _rounded_up(flags.num_env_steps, rollout), "num_env_steps")
+    recipe.put("log_interval", _rounded_up(flags.log_interval, rollout), "log_interval")
+    factors = ["num_eval_episodes"] if over_episodes else ["num_eval_episodes", "n_eval_rollout_threads"]
+    _evaluation(recipe, _rounded_up(flags.eval_interval, rollout), *factors)
+
+
+def _replay(recipe: Recipe, num_envs: int, episode: int, over_episodes: bool) -> None:
+    flags = recipe.flags
+    unit, suffix = (episode, "_episode") if over_episodes else (1, "")
+    kept, batch = flags.buffer_size * unit, flags.batch_size * unit
+    recipe.put("buffer_size", kept + math.ceil(kept / episode), "buffer_size")  # And each final frame.
+    recipe.put("batch_size", batch, "batch_size")
+    recipe.fix(sequence_length=episode, burn_in=0)
+
+    episodes = max(flags.batch_size if over_episodes else batch // episode + 1, flags.num_random_episodes)
+    recipe.put("warmup_steps", (episodes // num_envs + 1) * num_envs * episode, "num_random_episodes")
+
+    between_updates = getattr(flags, f"train_interval{suffix}") * unit
+    if not over_episodes:
+        between_updates = _rounded_up(between_updates, num_envs)  # At most one update for a step of all envs.
+    recipe.put("updates_per_step", 1 / between_updates, f"train_interval{suffix}")
+
+    recipe.switch("tau", "use_soft_update", "tau", 1.0)
+    if flags.use_soft_update:
+        recipe.fix(target_interval=1)
+    else:
+        between_copies = getattr(flags, f"hard_update_interval{suffix}") * unit
+        updates = math.ceil(between_copies / (between_updates * recipe.values.get("policy_delay", 1)))
+        recipe.put("target_interval", updates, "use_soft_update", f"hard_update_interval{suffix}")

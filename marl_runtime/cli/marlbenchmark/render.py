@@ -1,0 +1,55 @@
+"""`render_mpe.py`: a GIF of a run, in a new `run<k>`. The run folder says what the networks and task are."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from marl_runtime.cli.errors import reported_errors
+from marl_runtime.cli.marlbenchmark.flags import RENDER_FLAGS
+from marl_runtime.cli.marlbenchmark.folders import check_labels, experiment_folder, run_of_models
+from marl_runtime.cli.marlbenchmark.parsing import Flags, new_options, read_flags, read_options, warn
+from marl_runtime.errors import UsageError
+from marl_runtime.training.run_folder import claim_numbered_folder
+
+_READ = ("algorithm_name", "env_name", "scenario_name", "experiment_name", "seed", "model_dir", *RENDER_FLAGS)
+
+
+@reported_errors()
+def main(argv: Sequence[str] | None = None, results: Path = Path("results")) -> None:
+    """`results` is where the GIF's folder goes without `--results_dir`."""
+    parser = new_options("Film the run in --model_dir, with the flags of marlbenchmark's render_mpe.py.")
+    options, words = read_options(parser, sys.argv[1:] if argv is None else argv)
+    flags = read_flags(words, "mappo", RENDER_FLAGS)
+    check_labels(flags)
+    if flags.model_dir is None:
+        raise UsageError("--model_dir is needed: the run<k> folder to render, or its models/.")
+    print(f"Wrote {_render(flags, run_of_models(flags.model_dir), options.results_dir or results)}")
+
+
+def _render(flags: Flags, run: Path, results: str | Path) -> Path:
+    from marl_runtime.cli.marlbenchmark.layers import env_option_flags, scenario_of
+    from marl_runtime.experiments.rendering import render_run
+    from marl_runtime.experiments.saved_runs import saved_settings
+
+    scenario = saved_settings(run).scenario
+    if "scenario_name" in flags.typed and scenario_of(flags) != scenario:
+        raise UsageError(f"--scenario_name means {scenario_of(flags)}, but {run} was trained on {scenario}.")
+    names = {
+        option: name for option, name in env_option_flags(flags, scenario).items() if name in flags.typed
+    }
+    if unread := [f"--{name}" for name in flags.typed if name not in (*_READ, *names.values())]:
+        warn("Not needed for rendering, since the run folder has its own settings: %s.", ", ".join(unread))
+    folder = claim_numbered_folder(experiment_folder(results, flags, scenario), "run")
+    try:
+        return render_run(
+            run,
+            folder / "gifs" / "render.gif",
+            episodes=flags.render_episodes,
+            seconds_per_frame=flags.ifi,
+            seed=flags.seed,
+            env_options={option: flags.typed[name] for option, name in names.items()},
+        )
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # Succeeds only if a failure has left it empty.

@@ -1,0 +1,101 @@
+"""Tells of a run as the old tools did: on the console, in `logs/` and `models/`, and to W&B."""
+
+import json
+import time
+
+from marl_runtime.cli.marlbenchmark.folders import link_models
+from marl_runtime.cli.marlbenchmark.log_folder import LogFolder
+from marl_runtime.cli.marlbenchmark.metric_names import (
+    INDIVIDUAL_REWARDS,
+    console_lines,
+    individual_rewards,
+    old_scalars,
+)
+from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
+from marl_runtime.cli.marlbenchmark.wandb_log import WandbLog
+from marl_runtime.training.display import headline, plain_console, team_table
+from marl_runtime.training.metrics import Record, read_metrics
+from marl_runtime.training.run import Observer, Run
+from marl_runtime.training.run_folder import write_text
+from marl_runtime.training.tensor_files import write_tensors
+
+TYPED_FLAGS = "flags.json"
+_LEAST_SECONDS_PER_SUMMARY, _TRAINING_PER_SUMMARY = 10.0, 200
+_SHOWN = (
+    *("hidden", "activation", "rnn", "lr", "critic_lr", "gamma", "rollout_length", "epochs", "minibatches"),
+    *("batch_size", "buffer_size", "warmup_steps", "updates_per_step", "tau", "target_interval"),
+    *("normalize_rewards", "bootstrap_time_limits"),
+)
+
+
+class Reporter(Observer):
+    def __init__(self, flags: Flags) -> None:
+        self._flags, self._wandb = flags, WandbLog()
+
+    def planned(self, run: Run) -> None:
+        rules = (
+            "marlbenchmark's rules" if run.settings.scenario.startswith("mpe_original/") else "its own rules"
+        )
+        options = "".join(f", {key}={value}" for key, value in run.settings.env.items())
+        print(f"{headline(run)}; on {run.settings.device}\nTask: {rules}{options}")
+        plain_console().print(team_table(run))
+        policies: dict[str, list[str]] = {}
+        for member in run.team.members:
+            values = member.settings.model_dump(mode="json")
+            shown = ", ".join(f"{key}={json.dumps(values[key])}" for key in _SHOWN if key in values)
+            policies.setdefault(shown or values["algo"], []).append(member.name)
+        for shown, names in policies.items():
+            print(f"Settings of {', '.join(names)}: {shown}", flush=True)
+        warmup = max(getattr(settings, "warmup_steps", 0) for settings in run.plan.agents.values())
+        if warmup >= run.settings.steps:
+            warn("The random warm-up takes %d steps, so this run ends before its first update.", warmup)
+
+    def started(self, run: Run) -> None:
+        print(f"Run folder: {run.folder.path}", flush=True)
+        write_text(run.folder.path / TYPED_FLAGS, json.dumps(self._flags.typed, indent=1) + "\n")
+        link_models(run.folder)
+        self._logs = LogFolder(run.folder.path.absolute() / "logs")
+        self._began, self._saved_at = time.time() - run.seconds, run.step
+        self._catch_up(run)
+        self._write_summary(run)
+        if self._flags.use_wandb:
+            self._wandb.start(self._flags, run)
+
+    def logged(self, run: Run, record: Record) -> None:
+        flags = self._flags
+        scalars = old_scalars(flags, run, record) | (individual_rewards(run) if flags.on_policy else {})
+        self._logs.add(self._began + record["seconds"], run.step, scalars)
+        self._wandb.add(run.step, scalars)
+        print(*console_lines(flags, run, record), sep="\n", flush=True)
+        unit = flags.episode_length * run.env.num_envs if flags.on_policy else 1
+        if run.step - self._saved_at >= flags.save_interval * unit:
+            write_tensors(run.folder.policy("last"), run.team.weights())
+            self._saved_at = run.step
+        if run.seconds >= self._next_summary:
+            self._write_summary(run)
+
+    def stopped(self, run: Run) -> None:
+        self._wandb.finish(run.is_finished)
+        self._write_summary(run)
+        if run.is_finished:
+            print(f"Trained {run.step:,} steps in {run.seconds:.1f} s. Run folder: {run.folder.path}")
+        else:
+            print(f"To go on and keep logs/ up to date: train_mpe --resume {run.folder.path}", flush=True)
+
+    def _catch_up(self, run: Run) -> None:
+        """On resume, `metrics.jsonl` is the truth: it lacks no line, and has none past the checkpoint."""
+        for record in read_metrics(run.folder.metrics):
+            self._logs.add(
+                self._began + record["seconds"], record["step"], old_scalars(self._flags, run, record)
+            )
+        for index in range(len(run.env.spec.agents)):
+            key = f"agent{index}/{INDIVIDUAL_REWARDS}"
+            for wall_time, step, value in self._logs.saved_points(key):
+                if step <= run.step:
+                    self._logs.add(wall_time, int(step), {key: value})
+
+    def _write_summary(self, run: Run) -> None:
+        began = run.seconds
+        self._logs.write_summary()
+        took = run.seconds - began
+        self._next_summary = run.seconds + max(_LEAST_SECONDS_PER_SUMMARY, _TRAINING_PER_SUMMARY * took)
