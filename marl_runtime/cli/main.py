@@ -6,6 +6,9 @@ import typer
 
 from marl_runtime.cli.check import check
 from marl_runtime.cli.errors import clean_arguments, reported_errors
+from marl_runtime.cli.evaluation import crossplay, evaluate
+from marl_runtime.cli.publishing import export, render, report
+from marl_runtime.cli.sweep import sweep
 from marl_runtime.cli.training import resume, train
 
 app = typer.Typer(
@@ -15,9 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, resume, check):
+for command in (train, resume, check, sweep, evaluate, crossplay, report, render, export):
     # Inside the command, because Typer would take a saved interruption for a plain Ctrl-C.
-    app.command()(reported_errors()(command))
+    app.command("eval" if command is evaluate else None)(reported_errors()(command))
 
 
 def main() -> None:

@@ -143,7 +143,8 @@ class PPO(Learner):
     def _update(self) -> None:
         record, columns = self.rollout.records.fields, self.reader.columns
         acted = [record.observed.acting[..., own] for own in columns]
-        by_group, critic_jobs = {}, []
+        by_group: dict[int, Tensor] = {}
+        critic_jobs = []
         for critic in self.critics:
             advantages, job = critic.assess(self.rollout)
             sizes = [len(self.groups[member].agents) for member in critic.plan.members]

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_runtime.envs.contract import AgentID, EnvSpec, Flags, Frame, Infos, Step, VectorEnv
+from marl_runtime.envs.masks import mask_parts
 from marl_runtime.envs.trees import Tree
 from marl_runtime.envs.validation import check_actions, check_whole_number
 from marl_runtime.errors import UsageError
@@ -52,7 +53,11 @@ class CompiledEnv(VectorEnv):
         self._none_ended = _read_only(np.zeros(self.num_envs, bool))
         self._all_true = self._for_all(np.ones(self.num_envs, bool))
         self._all_false = self._for_all(self._none_ended)
-        self._no_masks: dict[AgentID, np.ndarray | None] = dict.fromkeys(agents)
+        widths = {agent: sum(mask_parts(space)) for agent, space in self.spec.action_spaces.items()}
+        self._all_legal = {
+            agent: np.broadcast_to(True, (self.num_envs, width)) if width else None
+            for agent, width in widths.items()
+        }
         self._own_reward_rows = {agent: len(agents) + row for agent, row in self._rows}
         self._no_infos = LazyInfos(self._own_reward_rows, self.num_envs)
 
@@ -137,7 +142,7 @@ class CompiledEnv(VectorEnv):
         obs = {}
         for agent, columns in self._columns:
             obs[agent] = state[columns]
-        return Frame(obs, self._all_true.copy(), self._all_true.copy(), self._no_masks.copy(), state)
+        return Frame(obs, self._all_true.copy(), self._all_true.copy(), self._all_legal.copy(), state)
 
     def _end_episodes(self, state: np.ndarray, rewards: dict[AgentID, np.ndarray], infos: Infos) -> Step:
         ends = self._batch.ends

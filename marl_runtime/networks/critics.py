@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from marl_runtime.networks.encoders import Leaves
 from marl_runtime.networks.inputs import Inputs
-from marl_runtime.networks.layers import Dense, side_by_side
+from marl_runtime.networks.layers import Dense, activate, side_by_side
 from marl_runtime.networks.mlp import hidden_layers
 from marl_runtime.networks.recurrent import Core, History
 from marl_runtime.networks.settings import NetworkSettings
@@ -55,7 +55,7 @@ class QNetwork(nn.Module):
         self.from_state = Dense(inputs.width, settings.hidden[0], settings.init)
         self.from_state.weight.data.copy_(first.weight[:, : inputs.width])
         self.from_actions = nn.Parameter(first.weight[:, inputs.width :].detach().t().contiguous())
-        self.hidden = layers
+        self.activation, self.hidden = settings.activation, layers
         self.core = Core(settings)
         self.output = Dense(settings.hidden[-1], heads * agents // inputs.rows, settings.init)
 
@@ -79,12 +79,12 @@ class QNetwork(nn.Module):
 
     def forward(self, shares: Tensor, history: History) -> tuple[Tensor, Tensor]:
         """From the summed shares: values (T, B, rows, outputs, heads), and the memory after each step."""
-        features, memories = self.core(self.hidden(shares), history)
+        features, memories = self.core(self.hidden(activate(shares, self.activation)), history)
         return self.output(features).unflatten(-1, (-1, self.heads)), memories
 
     def remember(self, shares: Tensor, history: History) -> Tensor:
         """Only the memory after each step."""
-        return self.core(self.hidden(shares), history)[1]
+        return self.core(self.hidden(activate(shares, self.activation)), history)[1]
 
     def branch(self, shares: Tensor, memories: Tensor) -> Tensor:
         """Values one step off `memories`, (T, B, rows or 1, S), for all T at once."""

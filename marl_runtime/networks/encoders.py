@@ -99,8 +99,8 @@ class _Image(nn.Module):
             self.layers.extend([convolution, nn.ReLU()])
             channels, sides = convolution.out_channels, [math.ceil(side / 2) for side in sides]
         self.width = min(_IMAGE_FEATURES, math.prod(space.shape))
-        dense = Dense(channels * math.prod(sides), self.width, init, math.sqrt(2))
-        self.layers.extend([nn.Flatten(), dense, nn.ReLU()])
+        dense = Dense(channels * math.prod(sides), self.width, init, math.sqrt(2), "relu")
+        self.layers.extend([nn.Flatten(), dense])
 
     def forward(self, x: Tensor) -> Tensor:
         images = x.reshape(-1, *self.shape).movedim(self.axes, (-2, -1))

@@ -19,7 +19,7 @@ class MonotonicMixer(nn.Module):
         def from_state(outputs: int, hidden: Sequence[int]) -> nn.Sequential:
             layers, size = nn.Sequential(), inputs.width
             for next_size in hidden:
-                layers.extend([Dense(size, next_size, init), nn.ReLU()])
+                layers.append(Dense(size, next_size, init, activation="relu"))
                 size = next_size
             return layers.append(Dense(size, outputs, init))
 

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from marl_runtime.networks.layers import Dense, Tanh
+from marl_runtime.networks.layers import Dense
 from marl_runtime.networks.settings import NetworkSettings
-
-_ACTIVATIONS = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
 def hidden_layers(inputs: int, widths: Sequence[int], settings: NetworkSettings) -> nn.Sequential:
     gain = 5 / 3 if settings.activation == "tanh" else math.sqrt(2)
     layers = nn.Sequential()
     for width in widths:
-        layers.extend([Dense(inputs, width, settings.init, gain), _ACTIVATIONS[settings.activation]()])
+        layers.append(Dense(inputs, width, settings.init, gain, settings.activation))
         if settings.layer_norm:
             layers.append(nn.LayerNorm(width))
         inputs = width

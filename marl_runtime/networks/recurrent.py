@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from marl_runtime.networks.layers import initialise, is_plain_cpu, linear, side_by_side
+from marl_runtime.networks.kernels.gru import unroll_gru
+from marl_runtime.networks.layers import initialise, side_by_side, suits_kernels
 from marl_runtime.networks.settings import NetworkSettings
 
 
@@ -39,14 +40,9 @@ def unroll_cell(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
 
 def unroll_layer(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
     """`unroll_cell`, by the fastest route."""
-    if not (isinstance(cell, nn.GRUCell) and is_plain_cpu(x)):
-        return unroll_cell(cell, x, history)
-    from marl_runtime.networks.gru_kernel import unroll_gru  # Numba is slow to import.
-
-    memory, keep, advance = history
-    assert memory is not None
-    from_input = linear(x, cell.weight_ih, cell.bias_ih)
-    return unroll_gru(from_input, memory, cell.weight_hh, cell.bias_hh, keep, advance)
+    if isinstance(cell, nn.GRUCell) and suits_kernels(x, cell.weight_hh):
+        return unroll_gru(cell, x, *history)
+    return unroll_cell(cell, x, history)
 
 
 class Core(nn.Module):

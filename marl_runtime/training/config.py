@@ -16,7 +16,7 @@ from marl_runtime.training.objects import reference_to
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
-_REFERENCE_KEYS = ("scenario", "encoder", "function")
+_REFERENCE_KEYS = ("scenario", "wrapper", "encoder", "function")
 _FOLDER_KEYS = ("source", "init_from")
 
 
@@ -49,6 +49,8 @@ class RunSettings(Settings):
     """Greedy episodes in each evaluation; 0 turns them off. `"auto"`: 1,000 compiled or 20 plain ones."""
     checkpoint_seconds: Rate = 30.0
     """Seconds between checkpoints. A slow save stretches it, to keep saving under 2% of the time, unless 0."""
+    wrapper: str = ""
+    """`module:name` or `file.py:name` of a function that takes the vector env and returns it wrapped."""
     env: dict[str, Any] = Field(default_factory=dict)
     """Options for the scenario. TOML has no None, so write the string `"None"`."""
 

@@ -50,21 +50,19 @@ def evaluate(
     players = team.players(Context(spec, env.num_envs, device=device), greedy)
     returns, lengths = np.zeros((episodes, len(spec.agents))), np.zeros(episodes)
     rows = np.arange(env.num_envs)  # The episode that each env is playing.
-    limit, waited = spec.max_steps and spec.max_steps * len(spec.agents), 0
+    # A turn-based env's limit counts rounds, and a step is one move.
+    limit, waited = max((spec.max_steps or 0) * len(spec.agents), LONGEST_EPISODE), 0
     with own_streams(_SEED_OFFSET + seed, device) as env_seed:
         start(counted, players, env_seed)
-        while (rows < episodes).any():
+        while rows.min() < episodes:
             advance(counted, players)
             finished, waited = counted.finished, waited + 1
-            if waited >= max(limit or 0, LONGEST_EPISODE):
-                logging.getLogger("marl_runtime").warning(
-                    "Evaluation cut episodes short after %d steps.", waited
-                )
-                finished = counted.cut_short()
-                env_seed += 1
+            if finished is None and waited >= limit:
+                logging.getLogger("marl_runtime").warning("Evaluation cut episodes off at %d steps.", waited)
+                finished, env_seed = counted.finish(np.arange(env.num_envs)), env_seed + 1
                 start(counted, players, env_seed)
-            for episode in finished:
-                if (row := rows[episode.env]) < episodes:
-                    returns[row], lengths[row], waited = list(episode.returns.values()), episode.steps, 0
-                    rows[episode.env] += env.num_envs
+            if finished is not None and (wanted := rows[finished.envs] < episodes).any():
+                filled, waited = rows[finished.envs[wanted]], 0
+                returns[filled], lengths[filled] = finished.returns[wanted], finished.steps[wanted]
+                rows[finished.envs] += env.num_envs
     return Evaluation(spec.agents, returns, lengths)

@@ -127,7 +127,7 @@ class Run:
         self.last_step = advance(self.env, self.learners)
         self.step += self.env.num_envs
         if finished := self.env.finished:
-            self._totals += np.sum([[*each.returns.values(), each.steps, 1] for each in finished], 0)
+            self._totals += [*finished.returns.sum(0), finished.steps.sum(), len(finished.envs)]
         evaluates = bool(self.settings.eval_episodes) and self._is_due(self.settings.eval_interval)
         if evaluates or self._is_due(self.settings.log_interval):
             self._write_line(evaluates)

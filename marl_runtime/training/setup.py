@@ -1,10 +1,12 @@
 """From a config to an env and fully resolved settings. Nothing here imports torch."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from marl_runtime.envs.contract import AgentID, VectorEnv
 from marl_runtime.envs.references import load_reference
+from marl_runtime.errors import UsageError
 from marl_runtime.factory import make_vec_env
 from marl_runtime.learners.settings import AgentSettings, ReplaySettings
 from marl_runtime.training.agents import resolve_agents
@@ -30,7 +32,16 @@ def make_env(run: RunSettings, num_envs: int, **changes: Any) -> VectorEnv:
         "env_kwargs": run.env,
         "timeout": run.timeout or None,
     }
-    return make_vec_env(scenario, num_envs, **arguments | changes)
+    env = make_vec_env(scenario, num_envs, **arguments | changes)
+    if not run.wrapper:
+        return env
+    with ExitStack() as on_failure:
+        on_failure.enter_context(env)
+        wrapped = load_reference(run.wrapper)(env)
+        if not isinstance(wrapped, VectorEnv):
+            raise UsageError(f"The wrapper {run.wrapper!r} must return a vector env, but gave {wrapped!r}.")
+        on_failure.pop_all()
+    return wrapped
 
 
 def make_plan(config: Config) -> Plan:

@@ -124,7 +124,7 @@ def test_statistics_are_not_polluted_by_resets(make):
     idle_steps(env, 2)
     steps = idle_steps(env, 12)
     assert [(e.steps, e.returns["a"], e.lengths["b"]) for e in env.episodes if e.env == 1] == [(3, 3, 3)] * 4
-    assert len(env.finished) == 2
+    assert env.finished.envs.tolist() == [0, 1]
     assert sum(step.reached.alive["a"].sum() for step in steps) == 24
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -44,20 +44,40 @@ class Episode:
     """The steps that each agent began alive."""
 
 
+class Finished(NamedTuple):
+    """The K episodes that one step ended, as arrays."""
+
+    envs: np.ndarray
+    steps: np.ndarray
+    returns: np.ndarray
+    """(K, agents), like `lengths`."""
+    lengths: np.ndarray
+
+
 class EpisodeStatistics(VectorWrapper):
-    """Keeps the last `keep` finished episodes in `episodes`, and those of the latest step in `finished`."""
+    """Keeps the last `keep` finished episodes in `episodes`, and the latest step's in `finished` (or None)."""
 
     def __init__(self, env: VectorEnv, *, keep: int | None = 100, agents: Agents = None) -> None:
         super().__init__(env, agents)
         self.episodes: deque[Episode] = deque(maxlen=keep)
-        self.finished: list[Episode] = []
+        self.finished: Finished | None = None
+
+    def finish(self, envs: np.ndarray) -> Finished:
+        """Count the open episodes of `envs` as finished."""
+        finished = Finished(envs, self._steps[envs], self._returns[:, envs].T, self._lengths[:, envs].T)
+        self._returns[:, envs] = self._lengths[:, envs] = self._steps[envs] = 0
+        if self.episodes.maxlen != 0:
+            for env, steps, *by_agent in zip(*(field.tolist() for field in finished), strict=True):
+                returns, lengths = (dict(zip(self.agents, row, strict=True)) for row in by_agent)
+                self.episodes.append(Episode(env, steps, returns, lengths))
+        return finished
 
     def _begin(self, frame: Frame, state: Any) -> Frame:
         shape = (len(self.agents), self.num_envs)
         zeros = np.zeros(shape), np.zeros(shape, np.int64), np.zeros(self.num_envs, np.int64)
         self._returns, self._lengths, self._steps = map(np.array, zeros if state is None else state)
         self._alive = self._rows(frame.alive)
-        self.finished = []
+        self.finished = None
         return frame
 
     def _step(self, actions: Mapping[AgentID, Tree]) -> Step:
@@ -67,8 +87,8 @@ class EpisodeStatistics(VectorWrapper):
         self._lengths += self._alive
         self._steps += 1
         self._alive = self._rows(step.current.alive)
-        self.finished = [self._finish(index) for index in np.flatnonzero(step.ended).tolist()]
-        self.episodes.extend(self.finished)
+        (ended,) = step.ended.nonzero()
+        self.finished = self.finish(ended) if len(ended) else None
         return step
 
     def _state(self) -> Any:
@@ -76,10 +96,3 @@ class EpisodeStatistics(VectorWrapper):
 
     def _rows(self, by_agent: Mapping[AgentID, np.ndarray]) -> np.ndarray:
         return np.array([by_agent[agent] for agent in self.agents])
-
-    def _finish(self, index: int) -> Episode:
-        returns = dict(zip(self.agents, self._returns[:, index].tolist(), strict=True))
-        lengths = dict(zip(self.agents, self._lengths[:, index].tolist(), strict=True))
-        episode = Episode(index, int(self._steps[index]), returns, lengths)
-        self._returns[:, index] = self._lengths[:, index] = self._steps[index] = 0
-        return episode

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from marl_runtime.buffers.windows import Windows
+from tests.harness import Harness
+from tests.tasks import Task, numbers
+
+
+class Stamped(Task):
+    """Observations carry the episode's tag, the step and the length. The reward is the step."""
+
+    ends_by_time_limit = True
+    spaces = {"vector": (numbers(3), Discrete(2)), "image": (Box(0, 255, (8, 8), np.uint8), Discrete(2))}  # noqa: RUF012
+
+    def begin(self):
+        self.tag, self.length = self.rng.integers(10**6), self.rng.integers(1, 12)
+
+    def observe(self, agent):
+        return [self.tag, self.t, self.length] if agent == "vector" else np.full((8, 8), self.t)
+
+    def reward(self, agent, actions):
+        return self.t
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.integers(1, 3), st.integers(1, 90), st.integers(1, 6), st.integers(0, 4), st.integers(12, 70))
+def test_samples_are_true_runs_of_one_episode_however_often_the_ring_wraps(
+    envs, capacity, length, burn_in, steps
+):
+    sizes = {"buffer_size": capacity, "sequence_length": length, "burn_in": burn_in}
+    harness = Harness(Stamped, envs, algo="riql", hidden=[2], updates_per_step=0, **sizes)
+    harness.advance(steps)
+    sample = harness.learner.replay.sample(60)
+    (vectors,), (images,) = sample.observed.sources
+    assert (vectors.dtype, vectors.shape[2:]) == (torch.float32, (1, 3))
+    assert (images.dtype, images.shape[2:]) == (torch.uint8, (1, 8, 8))
+    tag, t, episode_length = vectors[:, :, 0].unbind(-1)
+    learn = sample.learn[..., 0]
+    assert (images == t[..., None, None, None]).all()
+    assert (tag == tag[0]).all()
+    assert (t[1:] == t[:-1] + 1)[learn].all()
+    assert (sample.moves.outcome.rewards[..., 0] == t[:-1])[learn].all()
+    assert (sample.moves.outcome.truncated[..., 0] == (t[1:] == episode_length[1:]))[learn].all()
+    first = learn.int().argmax(0)
+    began = t.gather(0, first[None])[0]
+    assert (began % length == 0).all()
+    assert (learn.sum(0) == (episode_length[0] - began).clamp(max=length)).all()
+    assert (first <= burn_in).all()
+    assert (t[0] == began - first).all()
+
+
+def test_windows_get_their_whole_burn_in_and_every_step_can_be_drawn():
+    harness = Harness(Stamped, 2, algo="riql", hidden=[2], updates_per_step=0, sequence_length=3, burn_in=2)
+    steps = harness.advance(30)
+    sample = harness.learner.replay.sample(2000)
+    stamps, learn = sample.observed.sources[0][0][:-1, :, 0, :2], sample.learn[..., 0]
+    drawn = set(map(tuple, stamps[learn].tolist()))
+    ended = [step.reached.obs["vector"][step.ended] for step in steps]
+    assert drawn >= {
+        (tag, t) for tag, _, length in np.concatenate(ended).tolist() for t in range(int(length))
+    }
+    first = learn.int().argmax(0)
+    assert (first == stamps[..., 1].gather(0, first[None])[0].clamp(max=2)).all()
+
+
+def test_windows_are_drawn_in_proportion_to_their_priorities():
+    windows = Windows(rows=7, num_envs=1, length=1, burn_in=0)
+    for _ in range(3):
+        windows.advance(np.array([False]))
+    windows.prioritise(np.array([0, 1, 2]), np.array([1.0, 2.0, 5.0]))
+    windows.advance(np.array([False]))  # A new window gets the highest priority so far.
+    drawn = windows.draw((np.arange(1300) + 0.5) / 1300)
+    assert np.bincount(drawn.firsts).tolist() == [100, 200, 500, 500]
+
+
+def test_prioritised_replay_weights_and_updates_by_the_formulas():
+    harness = Harness(
+        Stamped, algo="iql", hidden=[2], updates_per_step=0, prioritized=True, priority_beta=0.5
+    )
+    harness.advance(1)
+    harness.learner.replay.windows.prioritise(np.array([0]), np.array([0.25]))
+    harness.advance(1)
+    harness.learner.replay.windows.prioritise(np.array([0]), np.array([4.0]))
+    batch, sample = harness.learner.sample()
+    assert batch.importance[:, 0].tolist() == pytest.approx(
+        np.where(sample.drawn.firsts == 0, 0.5, 1.0), abs=1e-5
+    )
+    harness.learner.update = lambda batch: torch.full((1, 256), 32.0)
+    harness.learner._learn()
+    assert harness.learner.replay.sample(9).drawn.priorities == pytest.approx(32**0.6)

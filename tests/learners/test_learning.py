@@ -1,0 +1,66 @@
+"""Every learner, on tasks with a known best return."""
+
+from functools import partial
+
+import pytest
+
+from tests.harness import LEARNING, ON_POLICY, RECURRENT, Harness
+from tests.tasks import Cues, Recall, TwoStepGame
+
+
+def scores(scenario, algo, **settings):
+    quick = {"hidden": [16], "lr": 1e-2, "gamma": 0.9}
+    if algo in ON_POLICY:
+        quick |= {"steps": 3000, "rollout_length": 6, "minibatches": 1}
+    else:
+        quick |= {
+            "steps": 1600,
+            "warmup_steps": 200,
+            "epsilon_steps": 1000,
+            "updates_per_step": 0.15,
+            "tau": 0.2,
+        }
+        quick |= {"batch_size": 128, "sequence_length": 3}
+    return Harness(scenario, 20, algo=algo, **quick | settings).train_and_score()
+
+
+@pytest.mark.parametrize("algo", LEARNING)
+def test_unlike_agents_with_masks_and_deaths_reach_the_optimum(algo):
+    assert scores(Cues, algo) == {"scout": 1, "guard": 2}
+
+
+@pytest.mark.parametrize("algo", ["mappo", "rhappo", "maddpg", "riddpg", "matd3", "masac", "risac"])
+def test_a_team_of_one_discrete_and_one_continuous_agent_nears_the_optimum(algo):
+    found = scores(partial(Cues, continuous=True), algo)
+    assert found["scout"] == 1
+    assert found["guard"] > 1.9  # Ignoring the cue gives at most 1.5.
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("mappo", {"input_norm": True, "layer_norm": True, "normalize_obs": False}),
+        ("iql", {"prioritized": True, "normalize_values": True}),
+        ("rmatd3", {"prioritized": True, "twin": "heads", "other_actions": "buffer", "share_critic": False}),
+    ],
+)
+def test_other_settings_reach_the_optimum(algo, settings):
+    """Plain LayerNorm over the input would erase the scout's one-number cue."""
+    assert scores(Cues, algo, **settings) == {"scout": 1, "guard": 2}
+
+
+@pytest.mark.parametrize(
+    ("algo", "rnn"), [*((algo, "gru") for algo in RECURRENT), ("mappo", "lstm"), ("iql", "lstm")]
+)
+def test_recurrent_learners_remember(algo, rnn):
+    assert scores(Recall, algo, rnn=rnn) == {"agent": 1}
+
+
+@pytest.mark.parametrize("algo", ["mappo", "maddpg", "qmix"])
+def test_feed_forward_learners_cannot(algo):
+    assert scores(Recall, algo)["agent"] < 0.65
+
+
+@pytest.mark.parametrize(("algo", "expected"), [("vdn", 7), ("qmix", 8)])
+def test_only_qmix_solves_the_two_step_game(algo, expected):
+    assert scores(TwoStepGame, algo, epsilon_end=1, share=False, steps=3000)["first"] == expected

@@ -1,0 +1,59 @@
+"""The critic's shortcuts, against running it the slow and obvious way."""
+
+import pytest
+import torch
+
+from marl_runtime.learners.off_policy import NOW
+from tests.harness import Harness
+from tests.tasks import Ragged
+
+
+@pytest.fixture(params=["maddpg", "rmaddpg", "riddpg", "rmatd3"])
+def scene(request):
+    harness = Harness(Ragged, 2, algo=request.param, hidden=[8, 8], updates_per_step=0, batch_size=100)
+    harness.advance(30)
+    learner = harness.learner
+    batch, _ = learner.sample()
+    taken = [
+        group.policy.head.encode(action) for group, action in zip(learner.groups, batch.actions, strict=True)
+    ]
+    return learner.critics[-1].network, batch, taken
+
+
+@torch.no_grad()
+def test_a_branch_changes_one_agents_action_at_one_step(scene):
+    critic, batch, taken = scene
+    own = [torch.randn_like(action) for action in taken]
+    branches = critic.own_values(critic.values(batch, taken)[1], taken, own)
+    agents = [(member, slot) for member in critic.plan.members for slot in range(taken[member].shape[2])]
+    for t in range(len(branches)):
+        for column, (member, slot) in enumerate(agents):
+            changed = [action.clone() for action in taken]
+            changed[member][t, :, slot] = own[member][t, :, slot]
+            torch.testing.assert_close(branches[t, :, column], critic.values(batch, changed)[0][t, :, column])
+
+
+@torch.no_grad()
+def test_the_next_value_of_the_buffers_next_action_is_the_next_steps_value(scene):
+    critic, batch, taken = scene
+    shifted = [action.roll(-1, 0) for action in taken]
+    values = critic.values(batch, taken)[0].amin(-1)
+    torch.testing.assert_close(critic.next_values(batch, taken, shifted)[NOW], values[1:])
+
+
+def test_an_agents_value_sends_gradients_only_to_its_own_action(scene):
+    critic, batch, taken = scene
+    own = [action.clone().requires_grad_() for action in taken]
+    critic.own_values(critic.values(batch, taken)[1], taken, own)[:, :, -1].sum().backward()
+    assert own[-1].grad[:, :, -1].any()
+    assert not own[-1].grad[:, :, 0].any()
+    assert all(parameter.grad is None and parameter.requires_grad for parameter in critic.parameters())
+
+
+@pytest.mark.parametrize("envs", [1, 7])
+def test_the_number_of_updates_follows_the_steps_however_many_envs_take_them(envs):
+    harness = Harness(
+        Ragged, envs, algo="iddpg", hidden=[2], batch_size=4, warmup_steps=20, updates_per_step=0.2
+    )
+    harness.advance(70 // envs)
+    assert harness.learner.updates == 10
