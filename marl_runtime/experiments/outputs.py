@@ -1,4 +1,4 @@
-"""Files that commands write for people: where they go, and what they may be called."""
+"""What commands give to people: files, their names, and text."""
 
 import os
 import re
@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 
+from rich.console import Console
+
 from marl_runtime.errors import RunError
 
 _LONGEST_NAME = 120
+_WIDTH_OFF_TERMINAL = 1000
 
 
 def file_name(text: str) -> str:
@@ -30,6 +33,11 @@ def file_names(texts: Iterable[str]) -> dict[str, str]:
     return names
 
 
+def readable(path: str | Path) -> str:
+    """A path may hold bytes that are not text."""
+    return os.fsencode(path).decode(errors="replace")
+
+
 def digest(text: str) -> str:
     return sha256(os.fsencode(text)).hexdigest()[:8]
 
@@ -48,3 +56,11 @@ def write_file(path: Path, content: bytes) -> Path:
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
     return path
+
+
+def text_console(quiet: bool = False) -> Console:
+    """Names come from users, so nothing is read as markup, and no line is broken to fit a pipe."""
+    console = Console(markup=False, highlight=False, emoji=False, quiet=quiet)
+    if not console.is_terminal:
+        console.width = _WIDTH_OFF_TERMINAL
+    return console

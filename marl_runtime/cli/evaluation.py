@@ -1,0 +1,144 @@
+"""`marl eval` and `marl crossplay`."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from marl_runtime.cli.options import EnvOptions, Run, Seed, Which, env_options
+
+if TYPE_CHECKING:
+    from marl_runtime.experiments.crossplay import Crossplay
+    from marl_runtime.experiments.evaluating import Scores
+
+Episodes = Annotated[int | None, typer.Option(help="By default as many as the run's own evaluations.")]
+Sample = Annotated[bool, typer.Option("--sample", help="Sample actions instead of taking the best.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def evaluate(
+    run: Run,
+    episodes: Episodes = None,
+    which: Which = "last",
+    sample: Sample = False,
+    seed: Seed = 0,
+    assignments: EnvOptions = None,
+    random: Annotated[
+        list[str] | None, typer.Option(metavar="AGENT", help="An agent, or a glob, that plays at random.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a run's returns, by agent and for the team, with 95% intervals."""
+    how: dict[str, Any] = {"which": which, "greedy": not sample, "seed": seed}
+    how |= {"env_options": env_options(assignments), "random": random or []}
+    with _chatter_on_stderr():
+        from marl_runtime.experiments.evaluating import evaluate_run
+
+        scores = evaluate_run(run, episodes=episodes, **how)
+    if as_json:
+        change = {"change": _fields(scores.change)} if scores.change else {}
+        print(json.dumps({"run": str(run), "episodes": scores.episodes} | how | _fields(scores) | change))
+    else:
+        at_random = f"; at random: {', '.join(random)}" if random else ""
+        _show_scores(f"{run}: {_manner(which, sample, scores.episodes)}{at_random}", scores)
+
+
+def crossplay(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders of runs.")],
+    agents: Annotated[
+        list[str] | None,
+        typer.Option(metavar="AGENT", help="From the row's run; by default the agents of the first policy."),
+    ] = None,
+    episodes: Episodes = None,
+    which: Which = "last",
+    sample: Sample = False,
+    seed: Seed = 0,
+    assignments: EnvOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play the agents of each run with those of every other."""
+    how: dict[str, Any] = {"which": which, "greedy": not sample, "seed": seed}
+    how["env_options"] = env_options(assignments)
+    with _chatter_on_stderr():
+        from marl_runtime.experiments.crossplay import crossplay as play
+
+        result = play(runs, agents=agents or [], episodes=episodes, **how)
+    first, cells = result.cells[0][0], result.cells
+    if as_json:
+        sides = {"runs": result.runs, "row_agents": result.row_agents, "column_agents": result.column_agents}
+        means = {name: [[cell.means[name] for cell in row] for row in cells] for name in first.means}
+        intervals = {name: [[cell.intervals[name] for cell in row] for row in cells] for name in first.means}
+        print(json.dumps(sides | {"episodes": first.episodes} | how | means | {"intervals": intervals}))
+    else:
+        _show_matrices(_manner(which, sample, first.episodes), result)
+
+
+@contextmanager
+def _chatter_on_stderr() -> Iterator[None]:
+    """What an env prints, here or in a worker, must not end up among the results."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def _fields(scores: "Scores") -> dict[str, Any]:
+    return scores.means | {"intervals": scores.intervals}
+
+
+def _manner(which: str, sample: bool, episodes: int) -> str:
+    return f"{which} policy, {'sampled' if sample else 'greedy'}, {episodes:,} episode{'s' * (episodes > 1)}"
+
+
+def _show_scores(title: str, scores: "Scores") -> None:
+    def cells(of: "Scores | None", name: str, sign: str) -> list[str]:
+        if of is None:
+            return []
+        interval = of.intervals[name]
+        ends = " to ".join(f"{end:{sign}z.3f}" for end in interval) if interval else ""
+        return [f"{of.means[name]:{sign}z.3f}", ends]
+
+    names = sorted(scores.means, key=lambda name: "/return/" not in name)
+    rows = [[x.removeprefix("eval/"), *cells(scores, x, ""), *cells(scores.change, x, "+")] for x in names]
+    _show(title, ["", "mean", "95% interval", *["change", "95% interval"] * bool(scores.change)], rows)
+
+
+def _show_matrices(manner: str, result: "Crossplay") -> None:
+    import numpy as np
+
+    from marl_runtime.envs.wording import name_agents
+
+    rows, columns = name_agents(result.row_agents), name_agents(result.column_agents)
+    print(f"Rows give {rows}; columns give {columns}; {manner}")
+    matrices = {rows: result.returns(result.row_agents), columns: result.returns(result.column_agents)}
+    if np.allclose(matrices[rows], matrices[columns]):
+        matrices = {"either side": matrices[rows]}
+    own = np.eye(len(result.runs), dtype=bool)
+    numbers = [str(number) for number in range(1, len(own) + 1)]
+    for side, matrix in matrices.items():
+        means = f"{matrix[own].mean():.3f} within a run, {matrix[~own].mean():.3f} across runs"
+        lines = zip(numbers, result.runs, matrix, strict=True)
+        cells = [[f"{number}  {run}", *(f"{x:.3f}" for x in line)] for number, run, line in lines]
+        _show(f"\nReturn of {side}: {means}", ["", *numbers], cells)
+
+
+def _show(title: str, columns: list[str], rows: list[list[str]]) -> None:
+    from rich.table import Column, Table
+
+    from marl_runtime.experiments.outputs import text_console
+
+    heads = (Column(head, justify="right" if head else "left", overflow="fold") for head in columns)
+    table, console = Table(*heads, box=None, pad_edge=False), text_console()
+    for row in rows:
+        table.add_row(*row)
+    console.print(title, style="bold", soft_wrap=True)
+    console.print(table)

@@ -1,0 +1,224 @@
+"""The report's page: one HTML file that loads nothing. Every text from a run passes through `escape`."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+
+import numpy as np
+
+from marl_runtime.experiments.reports.assets import SCRIPT, STYLE
+from marl_runtime.experiments.reports.figures import MOST_DRAWN, Panel, Styles, curves_figure, saved
+from marl_runtime.experiments.reports.groups import Group, Task, differing_keys
+from marl_runtime.experiments.reports.panels import agent_panels, group_panels, logged_kinds
+from marl_runtime.experiments.reports.runs import AXES
+from marl_runtime.experiments.reports.statistics import Estimate
+from marl_runtime.experiments.reports.styles import Style
+from marl_runtime.experiments.reports.tables import runs_of, state_of
+
+_FEWEST_SHOWN_ONE_BY_ONE = 5
+_FIGURE_INCHES = 7.6
+_RANGE_PIXELS = 110
+_METHOD = (
+    "A return is the mean over agents of an episode's summed rewards. Figures and lines are interquartile "
+    "means over seeds, with 95% bootstrap intervals; few seeds make an interval too narrow. The final return "
+    "is that of the last greedy evaluation, and the time is the median of a run's seconds. "
+    "Point at a row to pick out its curves, and click to keep them."
+)
+
+
+def page_html(title: str, tasks: Sequence[Task], styles: Styles) -> str:
+    runs = [run for task in tasks for _, run in runs_of(task)]
+    unfinished = sum(not run.is_finished for run in runs)
+    counts = f"{_counted(len(runs), 'run')} in {_counted(len(tasks), 'scenario')}."
+    if unfinished:
+        counts += f" Unfinished: {unfinished:,}, drawn as thin lines and counted only until a seed finishes."
+    sections = [_overview(tasks, styles)] * (len(tasks) > 1) + [
+        _section(*x, styles) for x in enumerate(tasks)
+    ]
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<title>{escape(title)}</title><link rel="icon" href="data:,"><style>{STYLE}</style></head>\n'
+        f"<body><h1>{escape(title)}</h1><p>{counts}</p><p>{_METHOD}</p>\n"
+        f"{''.join(sections)}<script>{SCRIPT}</script></body></html>\n"
+    )
+
+
+def _overview(tasks: Sequence[Task], styles: Styles) -> str:
+    links = (
+        f'<th class="task" colspan="3"><a href="#task-{n}">{escape(t.title)}</a></th>'
+        for n, t in enumerate(tasks)
+    )
+    columns = '<th class="edge">return</th><th class="left">95% interval</th><th>time</th>' * len(tasks)
+    by_label = [{group.label: group for group in task.groups} for task in tasks]
+    decimals, rows = [_decimals(task) for task in tasks], []
+    for label, style in styles.items():
+        cells = [f'<td class="name">{_swatch(style)}{escape(label)}</td>']
+        for task, groups, places in zip(tasks, by_label, decimals, strict=True):
+            if (group := groups.get(label)) is None:
+                cells.append('<td class="edge" colspan="3"></td>')
+                continue
+            final, best = group.finals["mean"], " best" * (group is task.groups[0])
+            cells.append(
+                f'<td class="edge{best}">{_number(final.centre, places)}</td>'
+                f'<td class="soft left">{_interval(final, places)}{_flags(group)}</td>'
+                f"<td>{_duration(group.seconds)}</td>"
+            )
+        rows.append(f"<tr>{''.join(cells)}</tr>")
+    head = f"<th></th>{''.join(links)}</tr><tr><th></th>{columns}"
+    return f"<section><h2>All scenarios</h2>{_table(head, rows)}</section>\n"
+
+
+def _section(number: int, task: Task, styles: Styles) -> str:
+    cut = f"<p>The figures show the best {MOST_DRAWN} groups.</p>" * (len(task.groups) > MOST_DRAWN)
+    details = {"Return by agent": _agents(task), "Settings that differ": _settings(task), "Runs": _runs(task)}
+    folded = (
+        f"<details><summary>{name}</summary>{table}</details>" for name, table in details.items() if table
+    )
+    return (
+        f'<section class="study" id="task-{number}"><h2>{escape(task.title)}</h2><div class="split">'
+        f"<div>{_ranking(task, styles)}{cut}</div><div>{_figures(task, styles)}</div></div>"
+        f"{''.join(folded)}</section>\n"
+    )
+
+
+def _ranking(task: Task, styles: Styles) -> str:
+    ends = [float(x) for group in task.groups for x in group.finals["mean"] if np.isfinite(x)]
+    span, places, rows = (min(ends, default=0.0), max(ends, default=0.0)), _decimals(task), []
+    for group in task.groups:
+        final, style = group.finals["mean"], styles[group.label]
+        rows.append(
+            f'<tr data-group="{style.number}"><td class="name">{_swatch(style)}{escape(group.label)}'
+            f"{_flags(group)}</td><td>{_number(final.centre, places)}</td>"
+            f'<td class="soft left">{_interval(final, places)}</td><td>{_range(final, span, style)}</td>'
+            f"<td>{len(group.counted)}</td><td>{group.steps:,.0f}</td><td>{_duration(group.seconds)}</td></tr>"
+        )
+    head = '<th></th><th>return</th><th class="left" colspan="2">95% interval</th>'
+    return _table(f"{head}<th>seeds</th><th>steps</th><th>time</th>", rows)
+
+
+def _figures(task: Task, styles: Styles) -> str:
+    views = {
+        kind.capitalize(): ([Panel("", task.groups, f"{prefix}return/mean", axis) for axis in AXES], 1, 3.2)
+        for kind, prefix in logged_kinds(task).items()
+    }
+    if len(task.agents) > 1:
+        views["By agent"] = (agent_panels(task), *((1, 3.2) if len(task.agents) == 2 else (2, 2.8)))
+    if len(task.groups) >= _FEWEST_SHOWN_ONE_BY_ONE:
+        views["One by one"] = (group_panels(task), 4 if len(task.groups) > 9 else 3, 1.35)
+    tabs, figures = list[str](), list[str]()
+    for name, (panels, columns, height) in views.items():
+        figure = curves_figure(panels, styles, columns, (_FIGURE_INCHES / columns, height), legend=False)
+        tabs.append(f'<button aria-pressed="{str(not tabs).lower()}">{name}</button>')
+        figures.append(
+            f"<figure{' hidden' * bool(figures)}>{_inline(saved(figure, 'svg').decode())}</figure>"
+        )
+    return f'<div class="tabs">{"".join(tabs)}</div>{"".join(figures)}'
+
+
+def _inline(svg: str) -> str:
+    """Matplotlib escapes its texts. Its ids would repeat from figure to figure, so groups lose theirs."""
+    svg = re.sub(r'<g id="(line|band)-(\d+)"', r'<g data-\1="\2"', svg[svg.index("<svg") :])
+    svg = re.sub(r'<g id="[^"]*"', "<g", re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg, count=2))
+    return re.sub(r' d="[^"<>]*"', lambda path: re.sub(r"(?<=\.\d\d)\d+|\n", "", path[0]), svg)
+
+
+def _agents(task: Task) -> str:
+    names, places = ["team", *task.agents], _decimals(task)
+
+    def cell(final: Estimate | None) -> str:
+        return (
+            f'{_number(final.centre, places)} <span class="soft">{_interval(final, places)}</span>'
+            if final
+            else ""
+        )
+
+    return _named_rows(names, ((g.label, [cell(g.finals.get(name)) for name in names]) for g in task.groups))
+
+
+def _settings(task: Task) -> str:
+    keys = differing_keys([group.settings for group in task.groups])
+    rows = ((group.label, [escape(group.settings.get(key, "")) for key in keys]) for group in task.groups)
+    return _named_rows(keys, rows) if keys else ""
+
+
+def _runs(task: Task) -> str:
+    places, rows = _decimals(task), []
+    for group, run in runs_of(task):
+        facts = [
+            group.label,
+            run.settings["seed"],
+            state_of(run, group),
+            f"{run.step:,}",
+            _duration(run.seconds),
+        ]
+        rows.append(
+            (run.name, [*map(escape, facts), _number(run.final(f"{group.prefix}return/mean"), places)])
+        )
+    return _named_rows(["group", "seed", "state", "steps", "time", "return"], rows)
+
+
+def _named_rows(titles: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]) -> str:
+    """The titles and each row's name are text. Its cells are HTML."""
+    lines = (
+        f'<tr><td class="name">{escape(name)}</td>{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
+        for name, cells in rows
+    )
+    return _table("".join(f"<th>{escape(title)}</th>" for title in ("", *titles)), lines)
+
+
+def _table(head: str, rows: Iterable[str]) -> str:
+    body = "".join(rows)
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def _flags(group: Group) -> str:
+    flags = {
+        "unfinished": not group.is_finished,
+        f"{len(group.counted)} of {len(group.runs)} seeds": len(group.counted) < len(group.runs),
+        "training return": not group.prefix,
+    }
+    return "".join(f'<span class="flag">{text}</span>' for text, applies in flags.items() if applies)
+
+
+def _swatch(style: Style) -> str:
+    dashes = " ".join(str(2 * length) for length in style.dashes) or "none"
+    line = f'<path d="M0 3H26" stroke="{style.colour}" stroke-width="2.5" stroke-dasharray="{dashes}"/>'
+    return f'<svg width="26" height="6">{line}</svg>'
+
+
+def _range(final: Estimate, span: tuple[float, float], style: Style) -> str:
+    if np.isnan(final.centre):
+        return ""
+    centre, low, high = np.interp(np.nan_to_num(final, nan=float(final.centre)), span, (0, _RANGE_PIXELS))
+    return (
+        f'<svg class="range" width="{_RANGE_PIXELS}" height="10">'
+        f'<path d="M0 5H{_RANGE_PIXELS}" stroke="#e3e7ec"/>'
+        f'<path d="M{low:.1f} 5H{high:.1f}" stroke="{style.colour}" stroke-width="7" opacity=".35"/>'
+        f'<circle cx="{centre:.1f}" cy="5" r="3" fill="{style.colour}"/></svg>'
+    )
+
+
+def _decimals(task: Task) -> int:
+    """Four digits of the largest return, so that a column lines up."""
+    largest = max(abs(float(np.nan_to_num(group.finals["mean"].centre))) for group in task.groups)
+    return max(3 - math.floor(math.log10(largest)), 0) if largest else 2
+
+
+def _number(value: np.ndarray | float, decimals: int) -> str:
+    return "" if np.isnan(value) else f"{value:z,.{decimals}f}".replace("-", "&minus;")
+
+
+def _interval(final: Estimate, decimals: int) -> str:
+    return "" if np.isnan(final.low) else f"{_number(final.low, decimals)} to {_number(final.high, decimals)}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 600:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:.1f} h"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,128 @@
+"""A sweep file: a config file, a `[grid]` of settings to vary, and `[slurm]` options."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from marl_runtime.errors import UsageError
+from marl_runtime.experiments.outputs import file_names
+from marl_runtime.experiments.saved_runs import value_text
+from marl_runtime.training.algorithms import AGENT_KEYS, algorithm_name
+from marl_runtime.training.config import Config, RunSettings, anchored, make_config
+from marl_runtime.training.config_file import read_toml
+from marl_runtime.training.overrides import assign
+
+MOST_RUNS = 10_000
+_SETTINGS = {*RunSettings.model_fields, *AGENT_KEYS, "agents"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    points: dict[str, Config]
+    """By the name of the run's folder."""
+    slurm: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """One value of one axis."""
+
+    text: str
+    layer: dict[str, Any]
+
+
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"In {place}: {error}") from None
+
+
+def read_grid(path: Path) -> Grid:
+    base = read_toml(path)
+    with blaming(path):
+        grid, slurm = base.pop("grid", None), base.pop("slurm", {})
+        if not (grid and isinstance(grid, dict) and isinstance(slurm, dict)):
+            raise UsageError("A sweep needs a [grid] table, as in seed = [0, 1, 2]. [slurm] is a table too.")
+        listed = dict(_axes(grid))
+        if (size := math.prod(map(len, listed.values()))) > MOST_RUNS:
+            raise UsageError(f"The grid has {size:,} runs, but a sweep takes at most {MOST_RUNS:,}.")
+        # Seeds change slowest, so that the first runs to finish cover the whole grid.
+        keys = sorted(listed, key=lambda key: key != ("seed",))
+        combinations = list(product(*(_choices(key, listed[key]) for key in keys)))
+    folder = path.resolve().parent
+    points = {}
+    for choices, name in zip(combinations, file_names(map(_title, combinations)).values(), strict=True):
+        with blaming(f"{path}, at {_title(choices)}"):
+            points[name] = _config(base, choices, folder)
+    return Grid(points, slurm)
+
+
+def _axes(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list]]:
+    """TOML reads `env.N` as nested tables but `"env.N"` as one key. Both name the same axis."""
+    for written, values in table.items():
+        key = path + ((written,) if path else _parts(written))
+        if isinstance(values, dict):
+            yield from _axes(values, key)
+        elif isinstance(values, list) and values:
+            yield key, values
+        else:
+            raise UsageError(
+                f"Each key of [grid] takes a list of values, but {'.'.join(key)} is {values!r}. "
+                "A setting that does not vary belongs above the first table."
+            )
+
+
+def _parts(dotted_key: str) -> tuple[str, ...]:
+    if not dotted_key.strip(" ."):
+        raise UsageError(f"{dotted_key!r} in [grid] is not the name of a setting.")
+    nested: Any = {}
+    assign(nested, dotted_key, None)
+    parts = []
+    while nested:
+        part, nested = nested.popitem()
+        parts.append(part)
+    return tuple(parts)
+
+
+def _choices(key: tuple[str, ...], values: list[Any]) -> list[_Choice]:
+    choices: dict[str, _Choice] = {}
+    for value in values:
+        if len(key) == 1 and key[0] not in _SETTINGS and isinstance(value, dict):
+            layer = {inner: setting for inner, setting in value.items() if inner != "name"}
+            text = f"{key[0]}={value_text(value['name'])}" if "name" in value else value_text(layer)
+        else:
+            layer = value
+            for part in reversed(key):
+                layer = {part: layer}
+            text = f"{'.'.join(key)}={algorithm_name(value) if key[-1] == 'algo' else value_text(value)}"
+        if text in choices:
+            raise UsageError(
+                f"[grid] lists {text} twice. A value that is itself a list needs its own brackets, "
+                "as in hidden = [[64, 64], [128, 128]]."
+            )
+        choices[text] = _Choice(text, layer)
+    return list(choices.values())
+
+
+def _title(choices: tuple[_Choice, ...]) -> str:
+    """In a fixed order, so that reordering the file renames no folder."""
+    return ",".join(sorted((each.text for each in choices), key=lambda x: (x.startswith("seed="), x)))
+
+
+def _config(base: dict[str, Any], choices: tuple[_Choice, ...], folder: Path) -> Config:
+    """A varied setting takes the place of the file's own, so an agent's table still wins over it."""
+    varied: dict[str, Any] = {}
+    tables: list[dict[str, Any]] = []
+    for choice in choices:
+        own = dict(choice.layer)
+        tables.append({key: own.pop(key) for key in ("env", "agents") if key in own})
+        if twice := own.keys() & varied.keys():
+            raise UsageError(f"Two axes of [grid] set {min(twice)!r}.")
+        varied |= own
+    return make_config(*(anchored(layer, folder) for layer in [base | varied, *tables]))

@@ -1,0 +1,167 @@
+"""One run of a sweep: what it must be, whether its folder is that already, and how it is carried out."""
+
+import sys
+import time
+import tomllib
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from marl_runtime.errors import EnvError, MarlError, RunError, UsageError
+from marl_runtime.experiments.saved_runs import NO_BEARING_ON_RESULTS, comparable_settings
+from marl_runtime.experiments.sweeps.grid import Grid, blaming
+from marl_runtime.training.config import Config, RunSettings
+from marl_runtime.training.config_file import read_toml, resolved_toml
+from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.training.setup import make_plan
+
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")} | {
+    "VECLIB_MAXIMUM_THREADS": "1"
+}
+"""Otherwise each library of each run starts a thread for every core."""
+SECONDS_TO_SAVE = 60
+"""How long a run that was told to stop may take to do so."""
+
+_SITTING, _ERROR = "==== ", "Error: "
+_LOG_TAIL = 1 << 16
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    config: Config
+    resolved: dict[str, str] | None
+    """The settings that its `config.toml` will hold; None if its env failed when they were worked out."""
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def log(self) -> Path:
+        return self.path.with_name(f"{self.name}.log")
+
+    @property
+    def cores(self) -> int:
+        run = self.config.run
+        return max(int(run.threads), int(run.workers), run.torch_threads)
+
+
+def plan_jobs(grid: Grid, out: Path) -> list[Job]:
+    """Checks each point against its env's agents. Seeds of one setting share the work."""
+    resolved: dict[str, dict[str, str] | None] = {}
+    jobs, first_with = [], dict[str, str]()
+    for name, asked in grid.points.items():
+        config = replace(asked, run=_on_one_core(asked.run))
+        seedless = repr((config.run.model_copy(update={"seed": 0}), config.rules))
+        if seedless not in resolved:
+            with blaming(f"run {name}"):
+                resolved[seedless] = _resolve(config)
+        shared = resolved[seedless]
+        settings = None if shared is None else shared | {"seed": str(config.run.seed)}
+        if settings and (twin := first_with.setdefault(repr(settings), name)) != name:
+            raise UsageError(
+                f"{twin} and {name} would be the same run. Do the agents' tables override what the grid varies?"
+            )
+        jobs.append(Job(out / name, config, settings))
+    return jobs
+
+
+def _on_one_core(run: RunSettings) -> RunSettings:
+    # Only a worker can be stopped when it hangs.
+    frugal = {"threads": 1, "workers": 1 if run.timeout else 0}
+    return run.model_copy(update={key: value for key, value in frugal.items() if getattr(run, key) == "auto"})
+
+
+def _resolve(config: Config) -> dict[str, str] | None:
+    try:
+        plan = make_plan(config)
+    except EnvError:
+        return None  # Its runs will fail and say why, and the others go on.
+    agents = {str(agent): settings for agent, settings in plan.agents.items()}
+    return comparable_settings(tomllib.loads(resolved_toml(plan.run, agents)))
+
+
+def is_finished(job: Job) -> bool:
+    """Refuses a folder that holds anything but this run, or this run with fewer steps."""
+    folder = RunFolder(job.path)
+    if not folder.config.exists():
+        folder.require_unused()
+        return False
+    if job.resolved is None:
+        return False
+    saved, run = comparable_settings(read_toml(folder.config)), job.config.run
+    # These follow from the steps, so a run that was extended has others.
+    free = [key for key in ("log_interval", "eval_interval") if getattr(run, key) == "auto"]
+    free += [*NO_BEARING_ON_RESULTS, *["scenario"] * _has_moved(saved["scenario"], run.scenario)]
+    free += ["device", *["steps"] * (run.steps > float(saved["steps"]))]
+    for key in job.resolved | saved:
+        if key not in free and saved.get(key) != job.resolved.get(key):
+            raise UsageError(
+                f"{job.path} holds a run with {key} = {saved.get(key, 'unset')}, but the sweep now has "
+                f"{job.resolved.get(key, 'it unset')}. Undo the edit, move that folder away, or choose "
+                "another --out. Only a larger number of steps extends a run."
+            )
+    return folder.result.exists() and saved["steps"] == job.resolved["steps"]
+
+
+def _has_moved(saved: str, now: str) -> bool:
+    """Whether the scenario's file went to another folder or machine, as it does with its project."""
+    return (
+        ".py:" in saved and Path(saved).name == Path(now).name and not Path(saved.rpartition(":")[0]).exists()
+    )
+
+
+def carry_out(job: Job) -> bool:
+    """Start or resume the run in this process, and say whether it finished. Output goes to its log."""
+    from marl_runtime.training.api import launch, resume
+    from marl_runtime.training.display import Display
+
+    print(f"{_SITTING}{time.strftime('%Y-%m-%d %H:%M:%S')}", flush=True)
+    folder, run = RunFolder(job.path), job.config.run
+    try:
+        _await_earlier_writer(folder)
+        if is_finished(job := replace(job, resolved=job.resolved or _resolve(job.config))):
+            return True
+        if not folder.config.exists():
+            launch(job.config, job.path, [Display()])
+        elif job.resolved is None:
+            make_plan(job.config)  # Raises the env's error, rather than resume what cannot be compared.
+            return False
+        else:
+            changes: dict[str, Any] = run.model_dump(
+                include={"steps", "scenario", "device", *NO_BEARING_ON_RESULTS}
+            )
+            resume(job.path, **changes)
+    except Exception as error:
+        foreseen = isinstance(error, MarlError)
+        if not foreseen or error.__cause__:
+            traceback.print_exc()
+        print(f"{_ERROR}{error if foreseen else repr(error)}", file=sys.stderr, flush=True)
+        return False
+    return True
+
+
+def _await_earlier_writer(folder: RunFolder) -> None:
+    """The runs of a sweep that was just killed may still be saving."""
+    deadline = time.monotonic() + SECONDS_TO_SAVE
+    while time.monotonic() < deadline:
+        with suppress(RunError), folder.locked():
+            return
+        time.sleep(0.1)
+
+
+def logged_error(job: Job) -> str:
+    """The first line of the error that ended the run's latest sitting; empty if it left none."""
+    sitting = last_bytes(job.log, _LOG_TAIL).decode(errors="replace").rpartition(_SITTING)[2]
+    _, found, error = sitting.rpartition(f"\n{_ERROR}")
+    return error.partition("\n")[0] if found else ""
+
+
+def last_bytes(path: Path, count: int) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - count, 0))
+        return file.read()
+    return b""
