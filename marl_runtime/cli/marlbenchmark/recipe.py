@@ -82,6 +82,12 @@ def _critic(recipe: Recipe) -> None:
     recipe.copy(weight_decay="weight_decay")
 
 
+def _budget(recipe: Recipe, steps: int, least: int) -> None:
+    if steps < least:
+        warn("--num_env_steps is raised to %d, since the run would end before its first update.", least)
+    recipe.put("steps", max(steps, least), "num_env_steps")
+
+
 def _evaluation(recipe: Recipe, interval: int, *factors: str) -> None:
     if recipe.flags.use_eval:
         episodes = math.prod(getattr(recipe.flags, name) for name in factors)
@@ -94,13 +100,7 @@ def _evaluation(recipe: Recipe, interval: int, *factors: str) -> None:
 def _on_policy_schedule(recipe: Recipe, num_envs: int) -> None:
     flags = recipe.flags
     rollout = flags.episode_length * num_envs
-    if flags.num_env_steps < rollout:
-        warn(
-            "--num_env_steps %d is less than one rollout, so it is raised to %d.",
-            flags.num_env_steps,
-            rollout,
-        )
-    recipe.put("steps", max(flags.num_env_steps // rollout, 1) * rollout, "num_env_steps")
+    _budget(recipe, flags.num_env_steps // rollout * rollout, rollout)
     recipe.put("log_interval", flags.log_interval * rollout, "log_interval")
     _evaluation(recipe, flags.eval_interval * rollout, "n_eval_rollout_threads")
     recipe.copy(rollout_length="episode_length")
@@ -149,8 +149,8 @@ def _off_policy(recipe: Recipe, num_envs: int, episode: int) -> None:
         _q_learning(recipe)
     else:
         _actor_critic(recipe)
-    _off_policy_schedule(recipe, num_envs * episode, over_episodes)
     _replay(recipe, num_envs, episode, over_episodes)
+    _off_policy_schedule(recipe, num_envs * episode, over_episodes)
 
 
 def _q_learning(recipe: Recipe) -> None:
@@ -186,15 +186,6 @@ def _rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-def _off_policy_schedule(recipe: Recipe, rollout: int, over_episodes: bool) -> None:
-    """The old loop looked at its counters only once every env had played an episode: `rollout` steps."""
-    flags = recipe.flags
-    recipe.put("steps", _rounded_up(flags.num_env_steps, rollout), "num_env_steps")
-    recipe.put("log_interval", _rounded_up(flags.log_interval, rollout), "log_interval")
-    factors = ["num_eval_episodes"] if over_episodes else ["num_eval_episodes", "n_eval_rollout_threads"]
-    _evaluation(recipe, _rounded_up(flags.eval_interval, rollout), *factors)
-
-
 def _replay(recipe: Recipe, num_envs: int, episode: int, over_episodes: bool) -> None:
     flags = recipe.flags
     unit, suffix = (episode, "_episode") if over_episodes else (1, "")
@@ -218,3 +209,13 @@ def _replay(recipe: Recipe, num_envs: int, episode: int, over_episodes: bool) ->
         between_copies = getattr(flags, f"hard_update_interval{suffix}") * unit
         updates = math.ceil(between_copies / (between_updates * recipe.values.get("policy_delay", 1)))
         recipe.put("target_interval", updates, "use_soft_update", f"hard_update_interval{suffix}")
+
+
+def _off_policy_schedule(recipe: Recipe, rollout: int, over_episodes: bool) -> None:
+    """The old loop looked at its counters only once every env had played an episode: `rollout` steps."""
+    flags, values = recipe.flags, recipe.values
+    first_update = values["warmup_steps"] + round(values.get("policy_delay", 1) / values["updates_per_step"])
+    _budget(recipe, _rounded_up(flags.num_env_steps, rollout), _rounded_up(first_update, rollout))
+    recipe.put("log_interval", _rounded_up(flags.log_interval, rollout), "log_interval")
+    factors = ["num_eval_episodes"] if over_episodes else ["num_eval_episodes", "n_eval_rollout_threads"]
+    _evaluation(recipe, _rounded_up(flags.eval_interval, rollout), *factors)

@@ -1,6 +1,7 @@
 """Tells of a run as the old tools did: on the console, in `logs/` and `models/`, and to W&B."""
 
 import json
+import shlex
 import time
 
 from marl_runtime.cli.marlbenchmark.folders import link_models
@@ -11,7 +12,7 @@ from marl_runtime.cli.marlbenchmark.metric_names import (
     individual_rewards,
     old_scalars,
 )
-from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
+from marl_runtime.cli.marlbenchmark.parsing import Flags
 from marl_runtime.cli.marlbenchmark.wandb_log import WandbLog
 from marl_runtime.training.display import headline, plain_console, team_table
 from marl_runtime.training.metrics import Record, read_metrics
@@ -46,9 +47,6 @@ class Reporter(Observer):
             policies.setdefault(shown or values["algo"], []).append(member.name)
         for shown, names in policies.items():
             print(f"Settings of {', '.join(names)}: {shown}", flush=True)
-        warmup = max(getattr(settings, "warmup_steps", 0) for settings in run.plan.agents.values())
-        if warmup >= run.settings.steps:
-            warn("The random warm-up takes %d steps, so this run ends before its first update.", warmup)
 
     def started(self, run: Run) -> None:
         print(f"Run folder: {run.folder.path}", flush=True)
@@ -80,7 +78,8 @@ class Reporter(Observer):
         if run.is_finished:
             print(f"Trained {run.step:,} steps in {run.seconds:.1f} s. Run folder: {run.folder.path}")
         else:
-            print(f"To go on and keep logs/ up to date: train_mpe --resume {run.folder.path}", flush=True)
+            command = shlex.join(["train_mpe", "--resume", str(run.folder.path)])
+            print(f"Unlike `marl resume`, this keeps logs/ up to date: {command}", flush=True)
 
     def _catch_up(self, run: Run) -> None:
         """On resume, `metrics.jsonl` is the truth: it lacks no line, and has none past the checkpoint."""
