@@ -1,7 +1,8 @@
 """A sweep file: a config file, a `[grid]` of settings to vary, and `[slurm]` options."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -15,6 +16,8 @@ from marl_runtime.training.algorithms import AGENT_KEYS, algorithm_name
 from marl_runtime.training.config import Config, RunSettings, anchored, make_config
 from marl_runtime.training.config_file import read_toml
 from marl_runtime.training.overrides import assign
+
+Key = tuple[str, ...]
 
 MOST_RUNS = 10_000
 _SETTINGS = {*RunSettings.model_fields, *AGENT_KEYS, "agents"}
@@ -46,10 +49,12 @@ def blaming(place: object) -> Iterator[None]:
 def read_grid(path: Path) -> Grid:
     base = read_toml(path)
     with blaming(path):
-        grid, slurm = base.pop("grid", None), base.pop("slurm", {})
-        if not (grid and isinstance(grid, dict) and isinstance(slurm, dict)):
-            raise UsageError("A sweep needs a [grid] table, as in seed = [0, 1, 2]. [slurm] is a table too.")
-        listed = dict(_axes(grid))
+        grid, slurm = base.pop("grid", {}), base.pop("slurm", {})
+        if not (isinstance(grid, dict) and isinstance(slurm, dict)):
+            raise UsageError("grid and slurm must be tables, written [grid] and [slurm].")
+        _require_distinct(key for key, _ in _axes(grid))
+        if not (listed := dict(_axes(grid))):
+            raise UsageError("A sweep needs a [grid] table with settings to vary, as in seed = [0, 1, 2].")
         if (size := math.prod(map(len, listed.values()))) > MOST_RUNS:
             raise UsageError(f"The grid has {size:,} runs, but a sweep takes at most {MOST_RUNS:,}.")
         # Seeds change slowest, so that the first runs to finish cover the whole grid.
@@ -63,34 +68,40 @@ def read_grid(path: Path) -> Grid:
     return Grid(points, slurm)
 
 
-def _axes(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list]]:
-    """TOML reads `env.N` as nested tables but `"env.N"` as one key. Both name the same axis."""
-    for written, values in table.items():
-        key = path + ((written,) if path else _parts(written))
-        if isinstance(values, dict):
-            yield from _axes(values, key)
-        elif isinstance(values, list) and values:
-            yield key, values
+def _leaves(table: Mapping[str, Any], path: Key = ()) -> Iterator[tuple[Key, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*path, name))
         else:
+            yield (*path, name), value
+
+
+def _require_distinct(keys: Iterable[Key]) -> None:
+    if twice := [key for key, count in Counter(keys).items() if count > 1]:
+        raise UsageError(f"Two axes of [grid] set {'.'.join(twice[0])}.")
+
+
+def _axes(grid: Mapping[str, Any]) -> Iterator[tuple[Key, list[Any]]]:
+    """TOML reads `env.N` as nested tables but `"env.N"` as one key. Both name the same axis."""
+    for (first, *rest), values in _leaves(grid):
+        key = (*_parts(first), *rest)
+        if not (isinstance(values, list) and values):
             raise UsageError(
                 f"Each key of [grid] takes a list of values, but {'.'.join(key)} is {values!r}. "
                 "A setting that does not vary belongs above the first table."
             )
+        yield key, values
 
 
-def _parts(dotted_key: str) -> tuple[str, ...]:
+def _parts(dotted_key: str) -> Key:
     if not dotted_key.strip(" ."):
         raise UsageError(f"{dotted_key!r} in [grid] is not the name of a setting.")
-    nested: Any = {}
+    nested: dict[str, Any] = {}
     assign(nested, dotted_key, None)
-    parts = []
-    while nested:
-        part, nested = nested.popitem()
-        parts.append(part)
-    return tuple(parts)
+    return next(_leaves(nested))[0]
 
 
-def _choices(key: tuple[str, ...], values: list[Any]) -> list[_Choice]:
+def _choices(key: Key, values: list[Any]) -> list[_Choice]:
     choices: dict[str, _Choice] = {}
     for value in values:
         if len(key) == 1 and key[0] not in _SETTINGS and isinstance(value, dict):
@@ -117,12 +128,11 @@ def _title(choices: tuple[_Choice, ...]) -> str:
 
 def _config(base: dict[str, Any], choices: tuple[_Choice, ...], folder: Path) -> Config:
     """A varied setting takes the place of the file's own, so an agent's table still wins over it."""
+    _require_distinct(key for choice in choices for key, _ in _leaves(choice.layer))
     varied: dict[str, Any] = {}
     tables: list[dict[str, Any]] = []
     for choice in choices:
         own = dict(choice.layer)
         tables.append({key: own.pop(key) for key in ("env", "agents") if key in own})
-        if twice := own.keys() & varied.keys():
-            raise UsageError(f"Two axes of [grid] set {min(twice)!r}.")
         varied |= own
     return make_config(*(anchored(layer, folder) for layer in [base | varied, *tables]))

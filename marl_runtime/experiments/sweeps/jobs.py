@@ -63,7 +63,7 @@ def plan_jobs(grid: Grid, out: Path) -> list[Job]:
         settings = None if shared is None else shared | {"seed": str(config.run.seed)}
         if settings and (twin := first_with.setdefault(repr(settings), name)) != name:
             raise UsageError(
-                f"{twin} and {name} would be the same run. Do the agents' tables override what the grid varies?"
+                f"{twin} and {name} would be the same run. Does an agent's table override the grid?"
             )
         jobs.append(Job(out / name, config, settings))
     return jobs

@@ -1,0 +1,169 @@
+import csv
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import tomli_w
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from marl_runtime.experiments.reports import write_report
+from marl_runtime.experiments.reports.groups import sort_into_tasks
+from marl_runtime.experiments.reports.runs import read_run
+from marl_runtime.experiments.reports.statistics import estimate
+from marl_runtime.experiments.reports.styles import styles_of
+from marl_runtime.experiments.saved_runs import find_runs
+from marl_runtime.training.algorithms import ALGORITHMS, learns
+
+MARKUP, FORMULA, AGENT = '<b>"x"', "=1+1", "</svg><i>$\\a$"
+
+
+@pytest.fixture
+def logged(tmp_path):
+    """Writes a run whose return rises in ten even steps to `final`. Its evaluation is 100 higher."""
+
+    def write(name, final, lines=10, evaluates=True, pace=1.0, agent="a", **config):
+        (folder := tmp_path / name).mkdir(parents=True)
+        config = {"scenario": "toy", "algo": "mappo", "seed": 0, "steps": 100} | config
+        (folder / "config.toml").write_text(tomli_w.dumps(config))
+        (folder / "run.json").write_text(json.dumps({"format": 1, "env": {"agents": [agent, "b"]}}))
+        with (folder / "metrics.jsonl").open("w") as log:
+            for line in range(1, lines + 1):
+                mean = final * line / 10
+                returns = {"mean": mean, "team": 2 * mean, agent: mean - 1, "b": mean + 1}
+                record = {f"return/{key}": value for key, value in returns.items()}
+                record |= {f"eval/{key}": value + 100 for key, value in record.items() if evaluates}
+                print(json.dumps({"step": 10 * line, "seconds": pace * line} | record), file=log)
+            log.write('{"step": 1' * (lines < 10))
+        if lines == 10:
+            (folder / "result.json").write_text("{}")
+
+    return write
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    return lambda: sort_into_tasks([read_run(*each) for each in find_runs([tmp_path]).items()])
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert estimate(np.array([1000.0, 1, 2, 3, 4, 5, 6, -1000])).centre == 3.5
+    # Resampling two seeds gives each of them alone a quarter of the time.
+    assert estimate(np.array([2.0, 6.0])) == (4, 2, 6)
+    assert np.isnan(estimate(np.array([2.0])).low)
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(st.integers(-1000, 1000), min_size=2, max_size=12))
+def test_an_interval_lies_around_its_centre_and_within_the_seeds(seeds):
+    centre, low, high = estimate(np.array(seeds, float), 500)
+    assert min(seeds) <= low <= centre <= high <= max(seeds)
+
+
+def test_runs_are_grouped_by_what_differs_and_scenarios_never_pooled(logged, tasks):
+    for seed in (0, 1):
+        logged(f"slow/run{seed}", 1 + seed, lr=0.1, seed=seed, threads=seed + 1)
+        logged(f"fast/run{seed}", 5 + seed, lr=0.2, seed=seed)
+    logged("q", 3, algo="iql", lr=0.3, tau=0.5)
+    logged("bigger", 70, lr=0.1, env={"N": 5})
+    logged("other", 80, lr=0.1, scenario="/some/where/own.py:make")
+    found = {t.title: [(g.label, g.finals["mean"].centre - 100) for g in t.groups] for t in tasks()}
+    assert found == {
+        "own.py:make": [("mappo", 80)],
+        "toy": [("mappo lr=0.2", 5.5), ("iql", 3), ("mappo lr=0.1", 1.5)],
+        "toy N=5": [("mappo", 70)],
+    }
+
+
+def test_a_label_names_the_agents_that_differ(logged, tasks):
+    logged("same", 2, lr=0.1)
+    logged("own", 1, agents={"cop_0": {"lr": 0.5}, "cop_1": {"lr": 0.5}, "thief": {"lr": 0.1}})
+    assert [group.label for group in tasks()[0].groups] == ["mappo lr=0.1", "mappo lr=cop_*: 0.5, thief: 0.1"]
+
+
+def test_unfinished_and_repeated_seeds_do_not_count_beside_finished_ones(logged, tasks, caplog):
+    logged("done", 10)
+    logged("copy", 10)
+    logged("half", 1000, lines=5, seed=1)
+    logged("young", 10, lines=5, algo="iql", evaluates=False)
+    logged("younger", 30, lines=3, algo="iql", seed=1, evaluates=False)
+    logged("newborn", 0, lines=0, algo="vdn")
+    finished, young, newborn = tasks()[0].groups
+    assert (finished.finals["mean"].centre, len(finished.counted), len(finished.runs)) == (110, 1, 2)
+    assert "listed but not counted" in caplog.text
+    assert (young.finals["mean"].centre, young.prefix, young.is_finished) == ((5 + 9) / 2, "", False)
+    steps, returns = young.curve("return/mean", "step")
+    assert (steps.tolist(), returns.centre.tolist()) == ([10, 20, 30], [2, 4, 6])
+    assert np.isnan(newborn.finals["mean"].centre)
+
+
+def test_a_seed_that_finished_sooner_holds_its_return_over_time(logged, tasks):
+    logged("quick", 10)
+    logged("slow", 20, seed=1, pace=2.0)
+    seconds, returns = tasks()[0].groups[0].curve("return/b", "seconds")
+    assert np.interp([2, 10, 20], seconds, returns.centre).tolist() == [3, 11, 16]
+
+
+def test_every_algorithm_has_its_own_look(logged, tasks):
+    for algo in filter(learns, ALGORITHMS):
+        logged(algo, 1, algo=algo)
+    styles = styles_of(tasks())
+    assert len({style[:2] for style in styles.values()}) == len(styles) > 20
+    assert styles["rqmix"].colour == styles["qmix"].colour
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = [], [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_users_text_stays_text_and_the_page_loads_nothing(marl, logged, tmp_path):
+    shared = {"scenario": f"@{MARKUP}", "agent": AGENT, "evaluates": False}
+    logged(MARKUP, -4, team=MARKUP, **shared)
+    logged(FORMULA, -2, team=FORMULA, lines=5, **shared)
+    logged("newborn", 0, lines=0, **shared)
+    logged("damaged", 0)
+    (tmp_path / "damaged/metrics.jsonl").write_text("[\n")
+    result = marl("report", tmp_path)
+    assert "damaged is left out" in result.stderr
+    page = Page(tmp_path / "report/report.html")
+    assert {MARKUP, FORMULA, AGENT, f"mappo team={MARKUP}"} <= set(page.texts)
+    assert not {"b", "i"} & set(page.tags)
+    assert page.tags.count("script") == 1
+    assert all(link.startswith(("#", "data:")) for link in page.links)
+    listed = {row["run"]: row for row in rows(tmp_path / "report/runs.csv")}
+    assert (listed[f"'{FORMULA}"]["team"], listed[f"'{FORMULA}"]["state"]) == (f"'{FORMULA}", "unfinished")
+    assert (listed[MARKUP]["scenario"], listed[MARKUP]["return/mean"]) == (f"'@{MARKUP}", "-4.0")
+    assert listed["newborn"]["return/mean"] == ""
+    with Image.open(tmp_path / "report/training-by-seconds.png") as picture:
+        assert picture.width > 800
+
+
+def test_a_real_run_is_reported_with_its_final_evaluation(particle_run, tmp_path):
+    out = write_report(particle_run, tmp_path, figures="pdf").parent
+    (row,) = rows(out / "summary.csv")
+    assert (row["group"], row["source"], row["steps"]) == ("rmappo", "evaluation", "1000")
+    assert float(row["return/team"]) == particle_run.evaluation["eval/return/team"]
+    assert (out / "agents-mpe_simple_speaker_listener.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_folder_without_runs_is_refused(marl, tmp_path):
+    result = marl("report", tmp_path)
+    assert result.exit_code == 2
+    assert "Found no run" in result.stderr
