@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from marl_runtime.experiments.reports import write_report
+from marl_runtime.experiments.reports.figures import curves_figure
 from marl_runtime.experiments.reports.groups import sort_into_tasks
+from marl_runtime.experiments.reports.panels import group_panels
 from marl_runtime.experiments.reports.runs import read_run
 from marl_runtime.experiments.reports.statistics import estimate
 from marl_runtime.experiments.reports.styles import styles_of
@@ -117,6 +119,14 @@ def test_every_algorithm_has_its_own_look(logged, tasks):
     styles = styles_of(tasks())
     assert len({style[:2] for style in styles.values()}) == len(styles) > 20
     assert styles["rqmix"].colour == styles["qmix"].colour
+
+
+def test_groups_drawn_one_by_one_share_their_scales(logged, tasks):
+    for number in range(9):
+        logged(str(number), -(3**number), lr=number)
+    figure = curves_figure(group_panels(*tasks()), styles_of(tasks()), 3, (2, 2), legend=False)
+    assert len(figure.axes) == 9
+    assert len({axes.get_ylim() for axes in figure.axes}) == 1
 
 
 class Page(HTMLParser):

@@ -11,8 +11,8 @@ p { margin: 6px 0; max-width: 105ch; color: var(--soft); } a { color: var(--acce
 section { margin-top: 20px; padding: 20px 22px; background: #fff; border: 1px solid var(--rule);
   border-radius: 10px; }
 .split { display: flex; flex-wrap: wrap; gap: 16px 28px; align-items: flex-start; }
-.split > :first-child { flex: 5 1 520px; min-width: 0; }
-.split > :last-child { flex: 6 1 520px; min-width: 0; }
+.split > :first-child { flex: 1 1 560px; min-width: 0; }
+.split > :last-child { flex: 1 1 520px; min-width: 0; }
 .scroll { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: 4px 8px; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap; }
@@ -21,7 +21,7 @@ th { color: var(--soft); font-weight: 600; vertical-align: bottom; }
 .task { border-left: 1px solid var(--rule); text-align: center; }
 .soft { color: var(--soft); } .left { text-align: left; } .edge { border-left: 1px solid var(--rule); }
 .best { font-weight: 700; }
-.flag { margin-left: 6px; padding: 0 6px; border-radius: 8px; background: #fdf0d5; color: #7a4e00;
+.flag { display: inline-block; margin-left: 6px; padding: 0 6px; border-radius: 8px; background: #fdf0d5; color: #7a4e00;
   font-size: 11px; white-space: nowrap; }
 tbody tr:hover { background: var(--wash); } tr[data-group] { cursor: pointer; }
 tr[data-group].pinned { background: #e4effa; }

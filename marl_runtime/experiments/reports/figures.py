@@ -21,7 +21,6 @@ from marl_runtime.experiments.reports.styles import Style
 
 MOST_DRAWN = 48
 """Groups of one task, the best first."""
-MOST_AGENTS_DRAWN = 12
 
 _AXIS_TITLES = {"step": "env steps", "seconds": "wall time (s)"}
 _MOST_WITH_STRONG_BANDS = 8
@@ -44,7 +43,6 @@ _LOOK: Any = {
     "legend.frameon": False,
     "text.parse_math": False,  # A $ in a name stays a $.
     "svg.fonttype": "none",
-    "svg.hashsalt": "marl",
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
 }
 _UNDATED: dict[str, Any] = {
@@ -72,9 +70,11 @@ def report_look() -> Iterator[None]:
         yield
 
 
-def saved(figure: Figure, kind: str) -> bytes:
+def saved(figure: Figure, kind: str, salt: str = "") -> bytes:
+    """SVGs on one page need different salts, or one would be clipped by another's paths."""
     content = BytesIO()
-    figure.savefig(content, format=kind, dpi=150, metadata=_UNDATED.get(kind))
+    with matplotlib.rc_context({"svg.hashsalt": salt}):
+        figure.savefig(content, format=kind, dpi=150, metadata=_UNDATED.get(kind))
     return content.getvalue()
 
 
@@ -91,9 +91,10 @@ def curves_figure(
     height = rows * size[1] + 0.2 * math.ceil(len(labels) / legend_columns)
     figure = Figure((columns * size[0], height), layout="constrained")
     for index, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, index + 1)
+        twin = figure.axes[0] if index and panel.behind else None
+        axes = figure.add_subplot(rows, columns, index + 1, sharex=twin, sharey=twin)
         _draw_curves(axes, panel, styles)
-        if not panel.behind or index + columns >= len(panels):
+        if not panel.behind or index // columns == rows - 1:
             axes.set_xlabel(_AXIS_TITLES[panel.axis])
         if not panel.behind or index % columns == 0:
             axes.set_ylabel(f"{'evaluation' if panel.metric.startswith('eval/') else 'training'} return")
@@ -148,7 +149,7 @@ def _draw_curves(axes: Axes, panel: Panel, styles: Styles) -> None:
         for run in group.runs:
             if not run.is_finished and (own := curve([run], panel.metric, panel.axis)):
                 axes.plot(own[0], own[1].centre, color=style.colour, lw=0.6, gid=f"line-{style.number}")
-    axes.set_title(_wrapped(panel.title))
+    axes.set_title(_wrapped(panel.title, 22 if panel.behind else 44))
     axes.xaxis.set_major_locator(MaxNLocator(3 if panel.behind else 6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if panel.axis == "step" else "{x:g}")
     if not shown:
@@ -184,5 +185,5 @@ def _short(label: str) -> str:
     return label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[-half:]}"
 
 
-def _wrapped(title: str) -> str:
-    return textwrap.fill(title, 44, max_lines=3, placeholder="…")
+def _wrapped(title: str, width: int = 44) -> str:
+    return textwrap.fill(title, width, max_lines=3, placeholder="…")

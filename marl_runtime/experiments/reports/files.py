@@ -13,14 +13,14 @@ from marl_runtime.experiments.reports.figures import (
 )
 from marl_runtime.experiments.reports.groups import Task
 from marl_runtime.experiments.reports.page import page_html
-from marl_runtime.experiments.reports.panels import agent_panels, logged_kinds
+from marl_runtime.experiments.reports.panels import agent_panels, group_panels, logged_kinds
 from marl_runtime.experiments.reports.runs import AXES
 from marl_runtime.experiments.reports.styles import styles_of
 from marl_runtime.experiments.reports.tables import runs_csv, summary_csv
 
 PAGE = "report.html"
-_COLUMNS = 3
-_PANEL_INCHES, _LONE_PANEL_INCHES = (4.8, 3.8), (6.8, 4.2)
+_COLUMNS, _SMALL_COLUMNS = 3, 6
+_PANEL_INCHES, _LONE_PANEL_INCHES, _SMALL_PANEL_INCHES = (4.8, 3.8), (6.8, 4.2), (2.1, 1.7)
 
 
 def report_files(title: str, tasks: Sequence[Task], kind: str) -> dict[str, bytes]:
@@ -38,7 +38,12 @@ def _figure_files(tasks: Sequence[Task], styles: Styles, kind: str) -> Iterator[
         for axis in AXES
     }
     names = file_names(task.title for task in tasks)
-    curves |= {f"agents-{names[task.title]}": agent_panels(task) for task in tasks if len(task.agents) > 1}
+    for task in tasks:
+        if panels := agent_panels(task):
+            curves[f"agents-{names[task.title]}"] = panels
+        if panels := group_panels(task):
+            figure = curves_figure(panels, styles, _SMALL_COLUMNS, _SMALL_PANEL_INCHES, legend=False)
+            yield f"groups-{names[task.title]}.{kind}", saved(figure, kind)
     for name, panels in curves.items():
         size = _PANEL_INCHES if len(panels) > 1 else _LONE_PANEL_INCHES
         yield f"{name}.{kind}", saved(curves_figure(panels, styles, _COLUMNS, size, legend=True), kind)

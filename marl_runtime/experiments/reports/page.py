@@ -16,9 +16,8 @@ from marl_runtime.experiments.reports.statistics import Estimate
 from marl_runtime.experiments.reports.styles import Style
 from marl_runtime.experiments.reports.tables import runs_of, state_of
 
-_FEWEST_SHOWN_ONE_BY_ONE = 5
 _FIGURE_INCHES = 7.6
-_RANGE_PIXELS = 110
+_RANGE_PIXELS = 90
 _METHOD = (
     "A return is the mean over agents of an episode's summed rewards. Figures and lines are interquartile "
     "means over seeds, with 95% bootstrap intervals; few seeds make an interval too narrow. The final return "
@@ -103,17 +102,16 @@ def _figures(task: Task, styles: Styles) -> str:
         kind.capitalize(): ([Panel("", task.groups, f"{prefix}return/mean", axis) for axis in AXES], 1, 3.2)
         for kind, prefix in logged_kinds(task).items()
     }
-    if len(task.agents) > 1:
-        views["By agent"] = (agent_panels(task), *((1, 3.2) if len(task.agents) == 2 else (2, 2.8)))
-    if len(task.groups) >= _FEWEST_SHOWN_ONE_BY_ONE:
-        views["One by one"] = (group_panels(task), 4 if len(task.groups) > 9 else 3, 1.35)
+    if panels := agent_panels(task):
+        views["By agent"] = (panels, 1, 3.2) if len(panels) == 2 else (panels, 2, 2.8)
+    if panels := group_panels(task):
+        views["One by one"] = (panels, 4 if len(panels) > 9 else 3, 1.35)
     tabs, figures = list[str](), list[str]()
     for name, (panels, columns, height) in views.items():
         figure = curves_figure(panels, styles, columns, (_FIGURE_INCHES / columns, height), legend=False)
         tabs.append(f'<button aria-pressed="{str(not tabs).lower()}">{name}</button>')
-        figures.append(
-            f"<figure{' hidden' * bool(figures)}>{_inline(saved(figure, 'svg').decode())}</figure>"
-        )
+        svg = saved(figure, "svg", f"{task.title}/{name}").decode()
+        figures.append(f"<figure{' hidden' * bool(figures)}>{_inline(svg)}</figure>")
     return f'<div class="tabs">{"".join(tabs)}</div>{"".join(figures)}'
 
 

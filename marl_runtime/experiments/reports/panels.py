@@ -1,9 +1,11 @@
 """Which curves a report shows."""
 
-from marl_runtime.experiments.reports.figures import MOST_AGENTS_DRAWN, MOST_DRAWN, Panel
+from marl_runtime.experiments.reports.figures import MOST_DRAWN, Panel
 from marl_runtime.experiments.reports.groups import Task
 
 _PREFIXES = {"training": "", "evaluation": "eval/"}
+_FEWEST_SHOWN_ONE_BY_ONE = 5
+_MOST_AGENTS_DRAWN = 12
 
 
 def logged_kinds(task: Task) -> dict[str, str]:
@@ -15,10 +17,12 @@ def logged_kinds(task: Task) -> dict[str, str]:
 
 
 def agent_panels(task: Task) -> list[Panel]:
-    return [Panel(agent, task.groups, f"return/{agent}", "step") for agent in task.agents[:MOST_AGENTS_DRAWN]]
+    """None for a lone agent, whose return is the mean."""
+    agents = task.agents[:_MOST_AGENTS_DRAWN] if len(task.agents) > 1 else []
+    return [Panel(agent, task.groups, f"return/{agent}", "step") for agent in agents]
 
 
 def group_panels(task: Task) -> list[Panel]:
-    """Each group by itself, in front of the others."""
-    groups = task.groups[:MOST_DRAWN]
+    """Each group by itself in front of the others, where there are too many to tell apart."""
+    groups = task.groups[:MOST_DRAWN] if len(task.groups) >= _FEWEST_SHOWN_ONE_BY_ONE else []
     return [Panel(group.label, [group], "return/mean", "step", behind=groups) for group in groups]

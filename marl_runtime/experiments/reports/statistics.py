@@ -9,7 +9,8 @@ from scipy.stats import bootstrap, trim_mean
 
 from marl_runtime.experiments.reports.runs import AXES, LoggedRun
 
-POINTS = 80
+_POINTS = 80
+_SMOOTHED_SHARE = 0.025
 _RESAMPLES, _CURVE_RESAMPLES = 10_000, 500
 _MOST_NUMBERS_AT_ONCE = 2_000_000
 
@@ -56,7 +57,7 @@ def curve(runs: Sequence[LoggedRun], metric: str, axis: str) -> tuple[np.ndarray
     if first > last:
         return None
     shared = np.unique(np.concatenate(places).clip(first, last))
-    shared = shared if len(shared) <= POINTS else np.linspace(first, last, POINTS)
+    shared = shared if len(shared) <= _POINTS else np.linspace(first, last, _POINTS)
     values = [
         np.interp(shared, x, _smoothed(run.series[metric][:, -1]))
         for run, x in zip(runs, places, strict=True)
@@ -65,5 +66,5 @@ def curve(runs: Sequence[LoggedRun], metric: str, axis: str) -> tuple[np.ndarray
 
 
 def _smoothed(values: np.ndarray) -> np.ndarray:
-    """A centred mean over about the lines between two points of a curve, which would else go unused."""
-    return uniform_filter1d(values, len(values) // POINTS | 1, mode="nearest")
+    """A centred mean. It also takes in the lines between two points of a curve, which would go unused."""
+    return uniform_filter1d(values, int(len(values) * _SMOOTHED_SHARE) | 1, mode="nearest")

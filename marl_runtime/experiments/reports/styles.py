@@ -33,4 +33,5 @@ def styles_of(tasks: Sequence[Task]) -> dict[str, Style]:
     for label in twins:
         dashes, colour = chosen[label[1:]]
         chosen[label] = _PATTERNS[_PATTERNS.index(dashes) + 1], colour
-    return {label: Style(chosen[label][1], chosen[label][0], number) for number, label in enumerate(labels)}
+    paired = [each for label in firsts for each in (label, *{f"r{label}"} & twins)]
+    return {label: Style(chosen[label][1], chosen[label][0], number) for number, label in enumerate(paired)}
