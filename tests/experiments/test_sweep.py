@@ -1,12 +1,14 @@
 import os
 import shutil
 import signal
+from heapq import heappop, heappush
 
 import psutil
 import pytest
 
 from marl_runtime import train
 from marl_runtime.experiments.sweeps import run_sweep
+from marl_runtime.experiments.sweeps.order import Order
 from tests.experiments.sweeping import SMALL, lines_logged, outcome, start_sweep, wait_until, write_sweep
 
 GRID = {"lr": [0.01, 0.001], "seed": [0, 1, 2]}
@@ -79,6 +81,19 @@ def test_more_steps_extend_a_moved_sweep_and_a_killed_run_is_reported(marl, swep
     assert "lr=0.01,seed=0: It was killed by signal 9" in result.stderr
     assert (out / "lr=0.001,seed=0/metrics.jsonl").read_text().startswith(earlier)
     assert outcome(out / "lr=0.001,seed=0")[0][-1]["step"] == 80
+
+
+def test_slow_settings_start_early_so_that_no_core_idles_at_the_end():
+    settings, seconds = ["quick", "slow"] * 3, {"quick": 1, "slow": 3}
+    order, running, now = Order(settings), [], 0
+    while (index := order.next()) is not None or running:
+        if index is not None and len(running) < 2:
+            order.started(index)
+            heappush(running, (now + seconds[settings[index]], index))
+        else:
+            now, index = heappop(running)
+            order.ended(index, seconds[settings[index]])
+    assert now == 6  # In the file's order, two cores would take 7.
 
 
 def test_a_finished_sweep_touches_nothing(swept):

@@ -21,8 +21,8 @@ th { color: var(--soft); font-weight: 600; vertical-align: bottom; }
 .task { border-left: 1px solid var(--rule); text-align: center; }
 .soft { color: var(--soft); } .left { text-align: left; } .edge { border-left: 1px solid var(--rule); }
 .best { font-weight: 700; }
-.flag { display: inline-block; margin-left: 6px; padding: 0 6px; border-radius: 8px; background: #fdf0d5; color: #7a4e00;
-  font-size: 11px; white-space: nowrap; }
+.flag { display: inline-block; margin-left: 6px; padding: 0 6px; border-radius: 8px;
+  background: #fdf0d5; color: #7a4e00; font-size: 11px; white-space: nowrap; }
 tbody tr:hover { background: var(--wash); } tr[data-group] { cursor: pointer; }
 tr[data-group].pinned { background: #e4effa; }
 .name svg { margin-right: 7px; vertical-align: middle; } td > svg.range { display: block; overflow: visible; }

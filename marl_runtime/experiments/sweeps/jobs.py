@@ -55,7 +55,7 @@ def plan_jobs(grid: Grid, out: Path) -> list[Job]:
     jobs, first_with = [], dict[str, str]()
     for name, asked in grid.points.items():
         config = replace(asked, run=_on_one_core(asked.run))
-        seedless = repr((config.run.model_copy(update={"seed": 0}), config.rules))
+        seedless = without_seed(config)
         if seedless not in resolved:
             with blaming(f"run {name}"):
                 resolved[seedless] = _resolve(config)
@@ -67,6 +67,11 @@ def plan_jobs(grid: Grid, out: Path) -> list[Job]:
             )
         jobs.append(Job(out / name, config, settings))
     return jobs
+
+
+def without_seed(config: Config) -> str:
+    """Equal for runs that differ only in their seed."""
+    return repr((config.run.model_copy(update={"seed": 0}), config.rules))
 
 
 def _on_one_core(run: RunSettings) -> RunSettings:

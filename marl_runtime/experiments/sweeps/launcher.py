@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 import time
-from collections import deque
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -18,7 +17,10 @@ from typing import Any
 import marl_runtime.training.api  # noqa: F401
 from marl_runtime.errors import Interrupted
 from marl_runtime.experiments.sweeps.backend import write_output_to_log
-from marl_runtime.experiments.sweeps.jobs import SECONDS_TO_SAVE, Job, carry_out
+from marl_runtime.experiments.sweeps.jobs import SECONDS_TO_SAVE, Job, carry_out, without_seed
+from marl_runtime.experiments.sweeps.order import Order
+
+_FORKS = multiprocessing.get_context("fork")
 
 
 def serve(events_file: int, cores: int) -> None:
@@ -31,28 +33,29 @@ def serve(events_file: int, cores: int) -> None:
     stops = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: stops.append(received))
-    waiting = deque(enumerate(jobs))
-    running: dict[Any, tuple[int, Any]] = {}
+    order = Order([without_seed(job.config) for job in jobs])
+    running: dict[Any, tuple[int, Any, float]] = {}
 
     def tell(index: int, code: int | None) -> None:
         with suppress(BrokenPipeError):
             events.send((index, code))
 
-    while waiting or running:
-        busy = sum(jobs[index].cores for index, _ in running.values())
-        if waiting and (stops or wait([lifeline], 0)):
-            waiting.clear()
-        elif waiting and (not running or busy + waiting[0][1].cores <= cores):
-            index, job = waiting.popleft()
-            process = multiprocessing.get_context("fork").Process(target=_run, args=(job, events, lifeline))
+    while True:
+        index = None if stops or wait([lifeline], 0) else order.next()
+        busy = sum(jobs[each].cores for each, *_ in running.values())
+        if index is not None and (not running or busy + jobs[index].cores <= cores):
+            process = _FORKS.Process(target=_run, args=(jobs[index], events, lifeline))
             process.start()
-            running[process.sentinel] = index, process
+            running[process.sentinel] = index, process, time.monotonic()
+            order.started(index)
             tell(index, None)
+        elif running:
+            index, process, began = running.pop(wait(list(running))[0])
+            process.join()
+            order.ended(index, time.monotonic() - began)
+            tell(index, process.exitcode)
         else:
-            for sentinel in wait(list(running)):
-                index, process = running.pop(sentinel)
-                process.join()
-                tell(index, process.exitcode)
+            break
     os._exit(0)  # Torch takes half a second to unload.
 
 
