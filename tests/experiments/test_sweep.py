@@ -10,6 +10,7 @@ from marl_runtime import train
 from marl_runtime.experiments.sweeps import run_sweep
 from marl_runtime.experiments.sweeps.order import Order
 from tests.experiments.sweeping import SMALL, lines_logged, outcome, start_sweep, wait_until, write_sweep
+from tests.experiments.toys import RELAY
 
 GRID = {"lr": [0.01, 0.001], "seed": [0, 1, 2]}
 
@@ -81,6 +82,16 @@ def test_more_steps_extend_a_moved_sweep_and_a_killed_run_is_reported(marl, swep
     assert "lr=0.01,seed=0: It was killed by signal 9" in result.stderr
     assert (out / "lr=0.001,seed=0/metrics.jsonl").read_text().startswith(earlier)
     assert outcome(out / "lr=0.001,seed=0")[0][-1]["step"] == 80
+
+
+def test_an_env_that_fails_in_the_check_is_left_to_its_runs(marl, tmp_path):
+    file = write_sweep(
+        tmp_path, {"env.prize": [0, 1]}, scenario=RELAY.replace(":Relay", ":Picky"), env={}, steps=8
+    )
+    result = marl("sweep", file, "--out", tmp_path / "out")
+    assert "1 finished, 1 failed" in result.stdout
+    assert "env.prize=0: " in result.stderr
+    assert "no licence here" in result.stderr
 
 
 def test_slow_settings_start_early_so_that_no_core_idles_at_the_end():

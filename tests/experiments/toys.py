@@ -70,6 +70,15 @@ class Relay(ParallelEnv):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Picky(Relay):
+    """Can be built only inside a sweep's run, and there only with a prize."""
+
+    def __init__(self, prize):
+        if not (prize and multiprocessing.parent_process()):
+            raise RuntimeError("no licence here")
+        super().__init__(prize)
+
+
 class Blind(Relay):
     def render(self):
         return None

@@ -111,9 +111,12 @@ def _see_through(jobs: Sequence[Job], backend: Backend, status: Status, console:
 
 def _failure(ended: Event) -> str:
     """The folder decides, not the exit code: an env may call `exit(0)`."""
+    job = ended.job
     try:
-        if is_finished(ended.job):
+        if is_finished(job):
             return ""
     except UsageError as error:
         return str(error)
-    return logged_error(ended.job) or ended.cause
+    # An env that fails on a login node may work on the others, where the run made the comparison itself.
+    worked_there = job.resolved is None and RunFolder(job.path).result.exists()
+    return logged_error(job) or ("" if worked_there else ended.cause)
