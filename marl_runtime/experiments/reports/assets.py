@@ -13,6 +13,7 @@ section { margin-top: 20px; padding: 20px 22px; background: #fff; border: 1px so
 .split { display: flex; flex-wrap: wrap; gap: 16px 28px; align-items: flex-start; }
 .split > :first-child { flex: 1 1 560px; min-width: 0; }
 .split > :last-child { flex: 1 1 520px; min-width: 0; }
+.stack > :first-child { max-width: 900px; margin-bottom: 18px; }
 .scroll { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: 4px 8px; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap; }

@@ -16,7 +16,8 @@ from marl_runtime.experiments.reports.statistics import Estimate
 from marl_runtime.experiments.reports.styles import Style
 from marl_runtime.experiments.reports.tables import runs_of, state_of
 
-_FIGURE_INCHES = 7.6
+_FIGURE_INCHES = 7.0
+_MOST_ROWS_ABOVE_FIGURES = 8
 _RANGE_PIXELS = 90
 _METHOD = (
     "A return is the mean over agents of an episode's summed rewards. Figures and lines are interquartile "
@@ -76,7 +77,8 @@ def _section(number: int, task: Task, styles: Styles) -> str:
         f"<details><summary>{name}</summary>{table}</details>" for name, table in details.items() if table
     )
     return (
-        f'<section class="study" id="task-{number}"><h2>{escape(task.title)}</h2><div class="split">'
+        f'<section class="study" id="task-{number}"><h2>{escape(task.title)}</h2>'
+        f'<div class="{"stack" if _is_wide(task) else "split"}">'
         f"<div>{_ranking(task, styles)}{cut}</div><div>{_figures(task, styles)}</div></div>"
         f"{''.join(folded)}</section>\n"
     )
@@ -97,18 +99,30 @@ def _ranking(task: Task, styles: Styles) -> str:
     return _table(f"{head}<th>seeds</th><th>steps</th><th>time</th>", rows)
 
 
+def _is_wide(task: Task) -> bool:
+    """A short table stands above its figures, and a long one beside them."""
+    return len(task.groups) <= _MOST_ROWS_ABOVE_FIGURES
+
+
 def _figures(task: Task, styles: Styles) -> str:
+    across = 2 if _is_wide(task) else 1
     views = {
-        kind.capitalize(): ([Panel("", task.groups, f"{prefix}return/mean", axis) for axis in AXES], 1, 3.2)
+        kind.capitalize(): (
+            [Panel("", task.groups, f"{prefix}return/mean", axis) for axis in AXES],
+            across,
+            3.6,
+        )
         for kind, prefix in logged_kinds(task).items()
     }
     if panels := agent_panels(task):
-        views["By agent"] = (panels, 1, 3.2) if len(panels) == 2 else (panels, 2, 2.8)
+        views["By agent"] = (panels, across, 3.6) if len(panels) == 2 else (panels, across + 1, 3.0)
     if panels := group_panels(task):
-        views["One by one"] = (panels, 4 if len(panels) > 9 else 3, 1.35)
+        views["One by one"] = (panels, 4, 2.4 if _is_wide(task) else 1.35)
     tabs, figures = list[str](), list[str]()
     for name, (panels, columns, height) in views.items():
-        figure = curves_figure(panels, styles, columns, (_FIGURE_INCHES / columns, height), legend=False)
+        figure = curves_figure(
+            panels, styles, columns, (across * _FIGURE_INCHES / columns, height), legend=False
+        )
         tabs.append(f'<button aria-pressed="{str(not tabs).lower()}">{name}</button>')
         svg = saved(figure, "svg", f"{task.title}/{name}").decode()
         figures.append(f"<figure{' hidden' * bool(figures)}>{_inline(svg)}</figure>")
