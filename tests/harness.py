@@ -18,8 +18,8 @@ OFF_POLICY = [name for name in LEARNING if name not in ON_POLICY]
 
 
 class Harness:
-    def __init__(self, scenario, num_envs=1, steps=10**6, threads=1, **settings):
-        torch.manual_seed(0)
+    def __init__(self, scenario, num_envs=1, steps=10**6, threads=1, seed=0, **settings):
+        torch.manual_seed(seed)
         torch.set_num_threads(1)
         self.scenario, self.env = scenario, make_vec_env(scenario, num_envs)
         rules = make_config({"scenario": "unused"} | settings).rules
@@ -27,7 +27,7 @@ class Harness:
         context = Context(self.env.spec, num_envs, steps, threads=threads)
         self.learners = [learner for learner, _ in build_learners(self.team, context)]
         self.learner, self.steps = self.learners[0], steps
-        runner.start(self.env, self.learners, seed=0)
+        runner.start(self.env, self.learners, seed)
 
     def advance(self, times):
         return [runner.advance(self.env, self.learners) for _ in range(times)]

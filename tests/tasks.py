@@ -116,7 +116,7 @@ class TwoStepGame(Task):
     """From the QMIX paper. The first agent picks a sure 7, or a game that pays 8 only if both then pick 1."""
 
     length = 2
-    spaces = dict.fromkeys(("first", "second"), (numbers(3), Discrete(2)))  # noqa: RUF012
+    spaces = dict.fromkeys(("first", "second"), (numbers(3), Discrete(2)))
 
     def begin(self):
         self.stage = 0
@@ -151,7 +151,7 @@ class OneStep(Task):
 
 
 class Ragged(Task):
-    """Episodes of 2 to 7 steps, with an agent that dies at a random one. Rewards are the first action's index."""
+    """Episodes of 2 to 7 steps, with an agent that dies at a random one. An action is its own reward."""
 
     ends_by_time_limit = True
     spaces = {  # noqa: RUF012

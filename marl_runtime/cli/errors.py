@@ -30,4 +30,4 @@ def reported_errors() -> Iterator[None]:
 
 def clean_arguments(arguments: list[str]) -> list[str]:
     """A shell script saved with CRLF hands over its last word with a carriage return attached."""
-    return [argument.removesuffix("\r") for argument in arguments if argument != "\r"]
+    return [argument.rstrip("\r") for argument in arguments if set(argument) != {"\r"}]

@@ -23,6 +23,7 @@ ActorCriticSettingsT = TypeVar("ActorCriticSettingsT", bound=ActorCriticSettings
 class Proposal(NamedTuple):
     """What one group's policy would do in T frames."""
 
+    outputs: Tensor
     actions: Tensor
     """Encoded, (T, B, A, width)."""
     bonus: Tensor | None = None
@@ -113,8 +114,12 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
     def _improve_policies(
         self, batch: Batch, taken: list[Tensor], now: Sequence[Proposal], traces: Sequence[list[Trace]]
     ) -> None:
-        own = self._of_present([proposal.actions for proposal in now], batch.acted)
-        others = taken if self.settings.other_actions == "buffer" else [action.detach() for action in own]
+        others, own = taken, []
+        if self.settings.other_actions == "policy":
+            others = self._of_present([proposal.actions.detach() for proposal in now], batch.acted)
+        for group, (outputs, actions, _) in zip(self.groups, now, strict=True):
+            blur = group.settings.action_blur
+            own.append(group.policy.head.blurred(outputs, actions, blur) if blur else actions)
         losses = []
         for critic, trace in zip(self.critics, traces, strict=True):
             twins = critic.network.own_values(trace if self.CLIMBS_SMALLER_TWIN else trace[:1], others, own)

@@ -38,11 +38,11 @@ class DDPG(ActorCritic[DDPGSettings]):
                 if noise
                 else head.greedy(outputs)
             )
-            following = Proposal(head.encode(action))
+            following = Proposal(outputs, head.encode(action))
         if not trains_policy:
             return None, following
         outputs, penalty = self.outputs(index, group.policy, batch, NOW), None
         if group.settings.output_penalty:
             legal = outputs if batch.observed.masks[index] is None else outputs * (outputs > ILLEGAL)
             penalty = -group.settings.output_penalty * legal.square().mean(-1)
-        return Proposal(head.relaxed(outputs), penalty), following
+        return Proposal(outputs, head.relaxed(outputs), penalty), following

@@ -5,21 +5,24 @@ lets threads share the work while the result stays the same for any number of th
 """
 
 import math
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from marl_runtime.buffers.storage import map_tensors, tensors_of
+from marl_runtime.learners.crew import Crew, Task
 from marl_runtime.learners.losses import mean_weights
 from marl_runtime.learners.optimiser import Optimiser
 
 # Sizes count the numbers that a forward pass reads and makes.
-_SHARD_SIZE = 500_000
+_SHARD_SIZE = 800_000
 _GPU_SHARD_SIZE = 500_000_000
 _SHARD_SIZE_PER_WEIGHT = 16
 _LEAST_SIZE_FOR_THREADS = 150_000  # In smaller shards, threads mostly wait for the interpreter.
@@ -51,65 +54,68 @@ def shard_size(optimiser: Optimiser) -> int:
     return max(_SHARD_SIZE, _SHARD_SIZE_PER_WEIGHT * len(optimiser.weights))
 
 
-@dataclass(frozen=True)
-class _Shard:
-    job: int
-    data: Any
-    weights: Tensor
-    size: float
+class _Descent:
+    """One job's way through its minibatches. The thread that ends a minibatch's last shard takes the step."""
+
+    def __init__(self, job: Job, epochs: int, minibatches: int, progress: float) -> None:
+        self._job, self._progress = job, progress
+        self._minibatches: deque[Tensor | None] = deque([None] * epochs if minibatches == 1 else [])
+        for _ in range(epochs if minibatches > 1 else 0):
+            order = torch.randperm(job.chunks, device=job.data.counted.device)
+            self._minibatches += order.tensor_split(min(minibatches, job.chunks))
+        chunks = math.ceil(job.chunks / minibatches)
+        self._shards = min(math.ceil(chunks * job.chunk_size / shard_size(job.optimiser)), max(chunks - 1, 1))
+        self.shard_size = chunks * job.chunk_size / self._shards
+        self.logs: list[Tensor] = []
+        self._lock = threading.Lock()
+
+    def next_tasks(self) -> list[Task]:
+        """The shards of the next minibatch; none at the end."""
+        if not self._minibatches:
+            return []
+        chunks, counted = self._minibatches.popleft(), self._job.data.counted
+        total = (counted if chunks is None else counted.index_select(1, chunks)).sum()
+        self._results: dict[int, tuple[Tensor, Tensor]] = {}
+        return [partial(self._differentiate, shard, chunks, total) for shard in range(self._shards)]
+
+    def _differentiate(self, shard: int, chunks: Tensor | None, total: Tensor) -> list[Task]:
+        job, count = self._job, self._job.chunks if chunks is None else len(chunks)
+        part = slice(count * shard // self._shards, count * (shard + 1) // self._shards)
+        if chunks is None:
+            data = map_tensors(lambda x: x[:, part], job.data)
+        else:
+            data = map_tensors(partial(_select_chunks, chunks=chunks[part]), job.data)
+        with torch.enable_grad():
+            loss, logged = job.loss(data, mean_weights(data.counted, total))
+        result = job.optimiser.gradient(loss), logged.detach()
+        with self._lock:
+            self._results[shard] = result
+            if len(self._results) < self._shards:
+                return []
+        gradient, logged = (
+            reduce(add, parts) for parts in zip(*map(self._results.get, range(self._shards)), strict=True)
+        )
+        self.logs.append(torch.cat([logged, job.optimiser.step(gradient, self._progress)[None]]))
+        return self.next_tasks()
 
 
-def _shards(index: int, job: Job, chunks: Tensor) -> list[_Shard]:
-    if not len(chunks):
-        return []
-    size, total = len(chunks) * job.chunk_size, job.data.counted.index_select(1, chunks).sum()
-    parts = chunks.tensor_split(min(math.ceil(size / shard_size(job.optimiser)), len(chunks)))
-    data = [map_tensors(partial(torch.index_select, dim=1, index=part), job.data) for part in parts]
-    return [_Shard(index, part, mean_weights(part.counted, total), size / len(parts)) for part in data]
+def _select_chunks(x: Tensor, chunks: Tensor) -> Tensor:
+    # Torch copies whole rows only when it selects along the first axis.
+    return x[0].index_select(0, chunks)[None] if len(x) == 1 else x.index_select(1, chunks)
 
 
 class Fitter:
     def __init__(self, epochs: int, minibatches: int, threads: int) -> None:
         self._epochs, self._minibatches = epochs, minibatches
-        self._pool = None
-        if threads > 1:
-            self._pool = ThreadPoolExecutor(threads, "fit", torch.set_num_threads, (torch.get_num_threads(),))
+        self._crew = Crew(threads)
 
     def fit(self, jobs: Sequence[Job], progress: float) -> list[Tensor]:
         """For each job, the means over its steps of what its loss logs, and then of its gradient's norm."""
-        logs: list[list[Tensor]] = [[] for _ in jobs]
-        shards: list[_Shard] = []
-        for _ in range(self._epochs):
-            for minibatch in zip(*map(self._split, jobs), strict=True):
-                if self._minibatches > 1 or not shards:
-                    shards = [s for i, job in enumerate(jobs) for s in _shards(i, job, minibatch[i])]
-                for index, (gradient, logged) in self._sum_gradients(jobs, shards).items():
-                    norm = jobs[index].optimiser.step(gradient, progress)
-                    logs[index].append(torch.cat([logged, norm[None]]))
-        return [torch.stack(log).mean(0) for log in logs]
+        descents = [_Descent(job, self._epochs, self._minibatches, progress) for job in jobs]
+        tasks = [task for descent in descents for task in descent.next_tasks()]
+        alone = max(descent.shard_size for descent in descents) < _LEAST_SIZE_FOR_THREADS
+        self._crew.run(tasks, alone)
+        return [torch.stack(descent.logs).mean(0) for descent in descents]
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown()
-
-    def _split(self, job: Job) -> Sequence[Tensor]:
-        order = torch.randperm if self._minibatches > 1 else torch.arange
-        return order(job.chunks, device=job.data.counted.device).tensor_split(self._minibatches)
-
-    def _sum_gradients(self, jobs: Sequence[Job], shards: list[_Shard]) -> dict[int, tuple[Tensor, Tensor]]:
-        def differentiate(shard: _Shard) -> tuple[Tensor, Tensor]:
-            job = jobs[shard.job]
-            with torch.enable_grad():
-                loss, logged = job.loss(shard.data, shard.weights)
-                return job.optimiser.gradient(loss), logged.detach()
-
-        large = sum(shard.size >= _LEAST_SIZE_FOR_THREADS for shard in shards)
-        results = (
-            self._pool.map(differentiate, shards) if self._pool and large > 1 else map(differentiate, shards)
-        )
-        sums: dict[int, tuple[Tensor, Tensor]] = {}
-        for shard, (gradient, logged) in zip(shards, results, strict=True):
-            if shard.job in sums:
-                gradient, logged = sums[shard.job][0] + gradient, sums[shard.job][1] + logged
-            sums[shard.job] = gradient, logged
-        return sums
+        self._crew.close()

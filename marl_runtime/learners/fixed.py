@@ -31,7 +31,7 @@ class PolicyPlayer(Player):
     def forget(self) -> None:
         self._actors.forget_all()
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         actions = []
         for group, outputs in zip(self._groups, self._actors.outputs(self._reader.read(frame)), strict=True):

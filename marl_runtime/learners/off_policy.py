@@ -1,4 +1,4 @@
-"""What off-policy learners have in common: exploring, replay, the update schedule and one-step targets."""
+"""What off-policy learners have in common: exploring, replay, the update schedule and targets."""
 
 import math
 from abc import abstractmethod
@@ -127,16 +127,15 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self.actors.forget_all()
         self.replay.start(self.reader.read(frame))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         observed, actions = self.reader.read(frame), []
         for group, outputs in zip(self.groups, self.actors.outputs(observed), strict=True):
-            action = self.explore(group, outputs)
-            at_random = torch.rand(len(outputs), len(group.agents), 1).numpy() < self.epsilon(group.settings)
-            if at_random.any():
-                action = torch.where(
-                    self.reader.tensor(at_random), group.policy.head.uniform(outputs), action
-                )
+            at_random = torch.rand(*outputs.shape[:2], 1).numpy() < self.epsilon(group.settings)
+            count, head = np.count_nonzero(at_random), group.policy.head
+            action = head.uniform(outputs) if count == at_random.size else self.explore(group, outputs)
+            if 0 < count < at_random.size:
+                action = torch.where(self.reader.tensor(at_random), head.uniform(outputs), action)
             actions.append(action)
         self._taken = observed, tuple(actions)
         return self.actors.for_env(actions)
@@ -206,7 +205,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         move, capacity = Move(self.actors.blank_actions(), outcome), settings.buffer_size
         if capacity == "auto":
             capacity = min(_AUTO_CAPACITY, _AUTO_BYTES // bytes_per_step(observed, move))
-        length, burn_in = 1, 0
-        if any(group.settings.recurrent for group in self.groups):
-            length, burn_in = int(min(settings.sequence_length, limit)), settings.burn_in
+        recurrent = any(group.settings.recurrent for group in self.groups)
+        length = int(min(settings.sequence_length, limit)) if recurrent else 1
+        burn_in = settings.burn_in if recurrent else 0
         return Replay(observed, move, capacity, self.context.num_envs, length, burn_in)

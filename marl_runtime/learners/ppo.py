@@ -49,7 +49,9 @@ def log_ratio_and_entropy(group: Group, data: PolicyData) -> tuple[Tensor, Tenso
     return ((log_probs - data.log_probs) * data.counted).clamp(max=_LARGEST_LOG_RATIO), entropy
 
 
-def policy_loss(group: Group[PPOSettings], data: PolicyData, weights: Tensor) -> tuple[Tensor, Tensor]:
+def policy_loss(
+    group: Group[PPOSettings], progress: float, data: PolicyData, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     log_ratio, entropy = log_ratio_and_entropy(group, data)
     ratio = log_ratio.exp()
     surrogate = (clipped_surrogate(ratio, data.advantages, group.settings.clip) * weights).sum()
@@ -57,7 +59,8 @@ def policy_loss(group: Group[PPOSettings], data: PolicyData, weights: Tensor) ->
     with torch.no_grad():
         kl = ratio - 1 - log_ratio
         logged = torch.stack([surrogate, entropy, (ratio * weights).sum(), (kl * weights).sum()])
-    return surrogate - group.settings.entropy_coef * entropy, logged
+    bonus = group.settings.entropy_coef * (1 - progress if group.settings.entropy_decay else 1)
+    return surrogate - bonus * entropy, logged
 
 
 class PPO(Learner):
@@ -86,7 +89,7 @@ class PPO(Learner):
         for critic in self.critics:
             critic.memory = torch.zeros_like(critic.memory)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         observed = self.reader.read(frame)
         self.rollout.remember(self.actors.memories)
@@ -129,7 +132,12 @@ class PPO(Learner):
         data = map_tensors(partial(chunked, length=self.chunk_length(index)), data)
         memory = chunked(memories, 1) if group.settings.recurrent else data.actions[..., :0]
         size = len(group.agents) * sum(group.settings.hidden)
-        return Job(self.optimisers[index], data._replace(memory=memory), partial(policy_loss, group), size)
+        return Job(
+            self.optimisers[index],
+            data._replace(memory=memory),
+            partial(policy_loss, group, self.progress),
+            size,
+        )
 
     def chunk_length(self, index: int) -> int:
         return self.rollout.chunk_length if self.groups[index].settings.recurrent else 1

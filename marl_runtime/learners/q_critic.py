@@ -1,4 +1,4 @@
-"""The critic of DDPG and SAC. Its memory always moves on the buffer's actions; others are one-step branches."""
+"""The critic of DDPG and SAC. Its memory moves on the buffer's actions; others are one-step branches."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,7 +29,7 @@ def _by_agent(values: Tensor) -> Tensor:
 
 
 class QCritic(nn.Module):
-    """One network, or twins. Actions are lists with each group's encoding, (T, B, A, width), zero if absent."""
+    """One network, or twins. Actions are lists of each group's encoding, (T, B, A, width), 0 if absent."""
 
     def __init__(self, plan: CriticPlan, groups: Sequence[Group], twin: str) -> None:
         super().__init__()

@@ -32,7 +32,7 @@ class IQL(OffPolicy[QSettings]):
         self.parts["scales"] = self._make_targets = TargetMaker(1, self.settings).to(context.device)
 
     def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
-        """The values to fit, from the agents' (T, B, N): in the frames acted on, or by the target in the next."""
+        """Mix the agents' values (T, B, N) of the frames acted on; for a `target`, of those reached."""
         return values
 
     def experience(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

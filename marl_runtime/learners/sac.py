@@ -40,11 +40,11 @@ class SAC(ActorCritic[SACSettings]):
         with torch.set_grad_enabled(trains_policy):
             outputs = self.outputs(index, group.policy, batch, EVERY)
             actions, entropy = group.policy.head.relaxed_with_entropy(outputs)
-        following = Proposal(actions[NEXT].detach(), alpha * entropy[NEXT].detach())
+        following = Proposal(outputs[NEXT], actions[NEXT].detach(), alpha * entropy[NEXT].detach())
         if not trains_policy:
             return None, following
         self._tune_alpha(index, batch, outputs[NOW].detach(), entropy[NOW].detach())
-        return Proposal(actions[NOW], alpha * entropy[NOW]), following
+        return Proposal(outputs[NOW], actions[NOW], alpha * entropy[NOW]), following
 
     def _tune_alpha(self, index: int, batch: Batch, outputs: Tensor, entropy: Tensor) -> None:
         group, log_alpha = self.groups[index], self._log_alphas[index]

@@ -96,6 +96,8 @@ class PPOSettings(CriticSettings, LearningSettings):
     """How far the probability ratio may move from 1 before it stops paying."""
     entropy_coef: Rate = 0.01
     """Weight of the entropy bonus."""
+    entropy_decay: bool = False
+    """Let that weight fall linearly to 0 over the run."""
     value_clip: Annotated[Rate, LEARNER_WIDE] = 0.0
     """How far a value may move in one update before it stops paying; 0 turns that off."""
     value_coef: Annotated[Rate, LEARNER_WIDE] = 1.0
@@ -147,15 +149,25 @@ class ActorCriticSettings(CriticSettings, ReplaySettings):
     """Critic updates for each policy update."""
     other_actions: Annotated[Literal["policy", "buffer"], ANY_CASE, LEARNER_WIDE] = "policy"
     """In an agent's loss, the others act as their policies now would, or as they did in the buffer."""
+    action_blur: Fraction = 1.0
+    """The critic's slope is taken up to this far from a drawn discrete action towards a random one. At 0,
+    plain straight-through Gumbel-softmax, a policy can stick where the critic is flat."""
 
 
 class DDPGSettings(ActorCriticSettings):
+    epsilon_end: Fraction = 0.2
     action_noise: Rate = 0.2
     """Spread of the exploration noise on Box actions, where the bounds are -1 and 1."""
     target_noise: Rate = 0.0
     """Spread of the noise on target actions. Above 0, discrete target actions are sampled, not greedy."""
-    output_penalty: Rate = 1e-3
+    output_penalty: Rate = 3e-3
     """Weight of the mean square of the policy's outputs, which keeps them from saturating."""
+
+
+class TD3Settings(DDPGSettings):
+    twin: Twin = "networks"
+    policy_delay: Annotated[Positive, LEARNER_WIDE] = 2
+    target_noise: Rate = 0.2
 
 
 class SACSettings(ActorCriticSettings):

@@ -61,7 +61,8 @@ class _Translation(nn.Module):
         super().__init__()
         self.shape, self.is_box = shape_of(space), isinstance(space, spaces.Box)
         self.is_whole = not np.issubdtype(space.dtype, np.floating)
-        self.start = np.asarray(getattr(space, "start", 0))
+        start = np.asarray(getattr(space, "start", 0))
+        self.is_shifted = bool(start.any())
         if isinstance(space, spaces.Box):
             bounded = _is_bounded(space)
             low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
@@ -69,14 +70,14 @@ class _Translation(nn.Module):
             arrays |= {"low": space.low, "high": space.high}
             dtype = torch.float32 if space.dtype == np.float32 else torch.float64
         else:
-            arrays, dtype = {"low": self.start}, torch.int64
+            arrays, dtype = {"low": start}, torch.int64
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array).to(dtype), persistent=False)
 
     def forward(self, columns: Tensor) -> Tensor:
-        x = columns.reshape((*columns.shape[:-1], *self.shape))
+        x = columns.reshape((*columns.shape[:-1], *self.shape)) if self.shape else columns.squeeze(-1)
         if not self.is_box:
-            return x.long() + self.low
+            return x.long() + self.low if self.is_shifted else x.long()
         x = torch.minimum(torch.maximum(self.centre + self.radius * x, self.low), self.high)
         return x.round() if self.is_whole else x
 
@@ -98,7 +99,8 @@ class ActionHead(nn.Module):
         self._columns = [part.columns for part in self._parts]
         self._leaf_columns = [math.prod(shape_of(leaf)) for leaf in leaves]
         self.width, self.columns = sum(self._widths), sum(self._columns)
-        self.encoded_width = sum(part.encoded_width for part in self._parts)
+        self._encoded = [part.encoded_width for part in self._parts]
+        self.encoded_width = sum(self._encoded)
 
     def _by_part(self, x: Tensor, sizes: list[int]) -> Iterable[tuple[Part, Tensor]]:
         return zip(self._parts, (x,) if len(sizes) == 1 else x.split(sizes, -1), strict=True)
@@ -131,6 +133,10 @@ class ActionHead(nn.Module):
     def relaxed_with_entropy(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         draws = [part.relaxed_with_entropy(x) for part, x in self._by_part(outputs, self._widths)]
         return side_by_side([draw for draw, _ in draws]), _total(entropy for _, entropy in draws)
+
+    def blurred(self, outputs: Tensor, encoded: Tensor, blur: float) -> Tensor:
+        pairs = zip(self._by_part(outputs, self._widths), self._by_part(encoded, self._encoded), strict=True)
+        return side_by_side([part.blurred(x, action, blur) for (part, x), (_, action) in pairs])
 
     def target_entropy(self, outputs: Tensor, fraction: float) -> Tensor | float:
         return _total(part.target_entropy(x, fraction) for part, x in self._by_part(outputs, self._widths))

@@ -55,6 +55,10 @@ class Part(nn.Module):
     def relaxed_with_entropy(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
+    def blurred(self, outputs: Tensor, encoded: Tensor, blur: float) -> Tensor:
+        """Where to take a critic's slope for the action `encoded`. Gradients pass through unchanged."""
+        return encoded
+
     def target_entropy(self, outputs: Tensor, fraction: float) -> Tensor | float:
         """What SAC steers the entropy to."""
         return -float(self.columns)
@@ -114,6 +118,12 @@ class Choice(Part):
 
     def relaxed_with_entropy(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return self.relaxed(outputs), _entropy(_log_probabilities(outputs))
+
+    def blurred(self, outputs: Tensor, encoded: Tensor, blur: float) -> Tensor:
+        """Part of the way to another choice. A critic is fitted only at one-hot corners, and may be flat there
+        however much better another corner is; along the way its slope must add up to the difference."""
+        way = self.encode(self.uniform(outputs.detach())) - encoded.detach()
+        return encoded + way * torch.empty_like(way[..., :1]).uniform_(0, blur)
 
     def target_entropy(self, outputs: Tensor, fraction: float) -> Tensor:
         return fraction * (outputs > ILLEGAL).sum(-1).log()

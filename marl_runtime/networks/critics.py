@@ -44,7 +44,7 @@ class QNetwork(nn.Module):
         heads: int,
         settings: NetworkSettings,
     ) -> None:
-        """`actions` gives the number of agents and the encoded width for each group whose actions it reads."""
+        """`actions` has the number of agents and the encoded width of each group that it reads."""
         super().__init__()
         self.inputs, self.heads = inputs, heads
         self._action_shapes = [(count if inputs.joined else 1, width) for count, width in actions]

@@ -43,10 +43,8 @@ class Inputs(nn.Module):
         parts = [encoder(obs) for encoder, obs in zip(self._encoders, sources, strict=True)]
         x = side_by_side([part.flatten(-2) for part in parts]).unsqueeze(-2) if self.joined else parts[0]
         if self.input_norm:
-            mean = x.mean(-1, keepdim=True)
-            centred = x - mean
-            std = (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt()
-            x = torch.cat([centred / std, mean, std], -1)
+            normed, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
+            x = torch.cat([normed, mean.detach(), inverse_std.detach().reciprocal()], -1)
         if self.ids:
             ids = torch.eye(self.ids, device=x.device)
             x = torch.cat([x, (ids if slots is None else ids[slots]).expand(*x.shape[:-1], -1)], -1)

@@ -69,8 +69,9 @@ class Core(nn.Module):
         steps, batch, agents, width = x.shape
         memory = x.new_zeros(batch, agents, self.memory_width) if history.memory is None else history.memory
         keep, advance = (None if mask is None else mask.flatten(1) for mask in history[1:])
-        features, memories = x.flatten(1, 2), []
-        for cell, start in zip(self.cells, memory.flatten(0, 1).split(self.layer_width, -1), strict=True):
+        features, memories, memory = x.flatten(1, 2), [], memory.flatten(0, 1)
+        starts = [memory] if self.memory_width == self.layer_width else memory.split(self.layer_width, -1)
+        for cell, start in zip(self.cells, starts, strict=True):
             assert isinstance(cell, nn.RNNCellBase)
             after = unroll_layer(cell, features, History(start, keep, advance))
             features = after if self.layer_width == width else after[..., :width]

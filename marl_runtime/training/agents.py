@@ -1,6 +1,5 @@
 """From a config's rules to each agent's settings, and from those to who shares a policy with whom."""
 
-import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -80,7 +79,7 @@ def _settings_of(agent: AgentID, written: dict[str, Any], spec: EnvSpec) -> Agen
     }
     recurrent = getattr(validated(algorithm.settings, own, whose), "recurrent", False)
     particles = spec.compiled or spec.name.startswith(("mpe/", "mpe_original/", "simple_"))
-    settings = validated(algorithm.settings, preset(algorithm.settings, recurrent, particles) | own, whose)
+    settings = validated(algorithm.settings, preset(algorithm, recurrent, particles) | own, whose)
     if spec.turn_based and isinstance(settings, LearningSettings) and algorithm.learner != "PPO":
         raise UsageError(
             f"{settings.algo} needs simultaneous actions, but {spec.name} is turn-based. "
@@ -104,8 +103,8 @@ def _check_keys_apply(rule: Rule, algorithms: set[str]) -> None:
             whose = "any agent" if rule.pattern is None else repr(rule.pattern)
             having = [name for name, each in ALGORITHMS.items() if key in each.settings.model_fields]
             raise UsageError(
-                f"{key!r} is not a setting of {' or '.join(sorted(algorithms))}, so it cannot apply to {whose}. "
-                f"It belongs to {', '.join(having)}."
+                f"{key!r} is not a setting of {' or '.join(sorted(algorithms))}, so it cannot apply to "
+                f"{whose}. It belongs to {', '.join(having)}."
             )
 
 
@@ -129,4 +128,5 @@ def _require_alike(agents: Sequence[AgentID], settings: dict[AgentID, AgentSetti
 def _common_name(agents: Sequence[AgentID]) -> str:
     if len(agents) == 1:
         return str(agents[0])
-    return os.path.commonprefix([str(agent) for agent in agents]).rstrip("0123456789_- ") or "shared"
+    stems = {str(agent).rstrip("0123456789_- ") for agent in agents}
+    return (stems.pop() if len(stems) == 1 else "") or "shared"

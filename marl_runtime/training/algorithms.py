@@ -14,6 +14,7 @@ from marl_runtime.learners.settings import (
     QSettings,
     SACSettings,
     ScriptedSettings,
+    TD3Settings,
 )
 
 
@@ -25,14 +26,13 @@ class Algorithm:
 
 
 _LOCAL = {"critic_input": "own"}
-_TD3 = {"twin": "networks", "policy_delay": 2, "target_noise": 0.2}
 _FEED_FORWARD = {
     "mappo": Algorithm("PPO", PPOSettings),
     "ippo": Algorithm("PPO", PPOSettings, _LOCAL),
     "happo": Algorithm("HAPPO", PPOSettings, {"share": False}),
     "maddpg": Algorithm("DDPG", DDPGSettings),
     "iddpg": Algorithm("DDPG", DDPGSettings, _LOCAL),
-    "matd3": Algorithm("DDPG", DDPGSettings, _TD3),
+    "matd3": Algorithm("DDPG", TD3Settings),
     "masac": Algorithm("SAC", SACSettings),
     "isac": Algorithm("SAC", SACSettings, _LOCAL),
     "iql": Algorithm("IQL", QSettings),

@@ -28,7 +28,7 @@ class RunSettings(Settings):
     seed: Annotated[Count, Field(lt=2**63)] = 0
     """Decides everything that is random in training."""
     num_envs: Positive | Auto = "auto"
-    """Copies of the env. `"auto"`: 100 compiled or 20 plain ones; 25 or 10 if a learner is off-policy."""
+    """Copies of the env. `"auto"`: 200 compiled or 20 plain ones; 50 or 10 if a learner is off-policy."""
     workers: Count | Auto = "auto"
     """Processes that step plain envs. Results do not depend on it."""
     compiled: bool | Auto = "auto"
@@ -48,7 +48,7 @@ class RunSettings(Settings):
     eval_episodes: Annotated[Count, Field(le=1_000_000)] | Auto = "auto"
     """Greedy episodes in each evaluation; 0 turns them off. `"auto"`: 1,000 compiled or 20 plain ones."""
     checkpoint_seconds: Rate = 30.0
-    """Seconds between checkpoints. A slow save stretches it, to keep saving under 2% of the time, unless 0."""
+    """Seconds between checkpoints; 0 saves at every step. Slow saves stretch it, to stay under 2%."""
     wrapper: str = ""
     """`module:name` or `file.py:name` of a function that takes the vector env and returns it wrapped."""
     env: dict[str, Any] = Field(default_factory=dict)

@@ -13,7 +13,7 @@ _unnamed: dict[str, Any] = {}
 
 
 def reference_to(value: Any) -> str:
-    """A reference that `load_reference` resolves: in any process if `value` can be imported, else in this one."""
+    """A name for `load_reference`. It holds in any process if `value` can be imported, else in this one."""
     module, name = sys.modules.get(getattr(value, "__module__", "")), getattr(value, "__qualname__", "")
     if module is not None and getattr(module, name, None) is value:
         file = getattr(module, "__file__", None)
@@ -35,7 +35,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     if name not in _unnamed:
         raise UsageError(
-            "This run was given a Python object that cannot be imported, such as a lambda. Pass the scenario "
-            "again, as in resume(run, scenario=...), or edit the run's config.toml to name it as file.py:name."
+            "This run was given a Python object that cannot be imported, such as a lambda. Pass the "
+            "scenario again, as in resume(run, scenario=...), or name the object as file.py:name in the "
+            "run's config.toml and run.json."
         )
     return _unnamed[name]

@@ -3,12 +3,14 @@
 from typing import Any
 
 from marl_runtime.learners.settings import (
-    ActorCriticSettings,
     AgentSettings,
     LearningSettings,
     PPOSettings,
     ReplaySettings,
+    SACSettings,
+    TD3Settings,
 )
+from marl_runtime.training.algorithms import Algorithm
 
 Preset = dict[type[AgentSettings], dict[str, Any]]
 
@@ -18,18 +20,27 @@ _RECURRENT: Preset = {ReplaySettings: {"batch_size": 800, "updates_per_step": 0.
 # Particle worlds have observations near unit scale, dense rewards and short horizons.
 _PARTICLES: Preset = {
     LearningSettings: {"normalize_obs": False},
-    PPOSettings: {"lr": 3e-3, "gamma": 0.95, "gae_lambda": 0.9},
-    ReplaySettings: {"lr": 2e-3, "gamma": 0.9, "tau": 0.05, "batch_size": 800, "updates_per_step": 0.01},
-    ActorCriticSettings: {},
+    PPOSettings: {"lr": 6e-3, "gamma": 0.92, "gae_lambda": 0.8, "entropy_coef": 0.03, "entropy_decay": True},
+    ReplaySettings: {
+        "lr": 4e-3,
+        "lr_decay": True,
+        "gamma": 0.9,
+        "tau": 0.1,
+        "buffer_size": 50_000,
+        "batch_size": 800,
+        "updates_per_step": 0.01,
+    },
+    TD3Settings: {"twin": "heads"},
+    SACSettings: {"twin": "heads"},
 }
 
 
-def preset(settings: type[AgentSettings], recurrent: bool, particles: bool) -> dict[str, Any]:
+def preset(algorithm: Algorithm, recurrent: bool, particles: bool) -> dict[str, Any]:
     chosen = [_RECURRENT] * recurrent + [_PARTICLES] * particles
     return {
         key: value
         for each in chosen
         for family, values in each.items()
-        if issubclass(settings, family)
+        if issubclass(algorithm.settings, family)
         for key, value in values.items()
-    }
+    } | algorithm.defaults

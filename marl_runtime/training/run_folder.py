@@ -18,15 +18,14 @@ _PARTIAL = ".partial"
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(
+    path: Path, comfort: str = " What was saved before is intact, and `marl resume` goes on from it."
+) -> Iterator[None]:
     """Turn a failed write into an error that says what is safe."""
     try:
         yield
     except OSError as error:
-        raise RunError(
-            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact, "
-            "and `marl resume` goes on from it."
-        ) from error
+        raise RunError(f"Cannot write {path}: {error.strerror or error}.{comfort}") from error
 
 
 @contextmanager
@@ -52,7 +51,7 @@ def write_text(path: Path, text: str) -> None:
 
 def claim_numbered_folder(parent: Path, stem: str) -> Path:
     """Make `stem` + k, one above the highest k there is. Simultaneous callers get different folders."""
-    with writing(parent):
+    with writing(parent, comfort=""):
         parent.mkdir(parents=True, exist_ok=True)
         numbers = (re.fullmatch(re.escape(stem) + r"([0-9]+)", entry.name) for entry in parent.iterdir())
         for number in count(max((int(found[1]) for found in numbers if found), default=0) + 1):
@@ -100,7 +99,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """The system releases the lock when its process dies, so none is ever stale."""
         lock = FileLock(self._lock)
-        with writing(self.path):
+        with writing(self.path, comfort=""):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(blocking=False)

@@ -52,7 +52,7 @@ def make_plan(config: Config) -> Plan:
     replays = any(isinstance(settings, ReplaySettings) for settings in agents.values())
     automatic = {
         "compiled": spec.compiled,
-        "num_envs": ((25 if replays else 100) if spec.compiled else (10 if replays else 20)),
+        "num_envs": ((50 if replays else 200) if spec.compiled else (10 if replays else 20)),
         "log_interval": max(run.steps // _LOG_LINES, 1),
         "eval_interval": max(run.steps // _EVALUATIONS, _LEAST_EVAL_INTERVAL),
         "eval_episodes": 1000 if spec.compiled else 20,

@@ -4,14 +4,16 @@ from functools import partial
 
 import pytest
 
+from marl_runtime.learners.settings import CriticSettings
+from marl_runtime.training.algorithms import ALGORITHMS
 from tests.harness import LEARNING, ON_POLICY, RECURRENT, Harness
 from tests.tasks import Cues, Recall, TwoStepGame
 
 
 def scores(scenario, algo, **settings):
-    quick = {"hidden": [16], "lr": 1e-2, "gamma": 0.9}
+    quick = {"hidden": [32], "lr": 1e-2, "gamma": 0.9}
     if algo in ON_POLICY:
-        quick |= {"steps": 3000, "rollout_length": 6, "minibatches": 1}
+        quick |= {"steps": 3000, "rollout_length": 6, "minibatches": 2, "lr_decay": False}
     else:
         quick |= {
             "steps": 1600,
@@ -21,6 +23,8 @@ def scores(scenario, algo, **settings):
             "tau": 0.2,
         }
         quick |= {"batch_size": 128, "sequence_length": 3}
+        if issubclass(ALGORITHMS[algo].settings, CriticSettings):
+            quick |= {"lr": 5e-3, "critic_lr": 2e-2}
     return Harness(scenario, 20, algo=algo, **quick | settings).train_and_score()
 
 
@@ -54,6 +58,12 @@ def test_other_settings_reach_the_optimum(algo, settings):
 )
 def test_recurrent_learners_remember(algo, rnn):
     assert scores(Recall, algo, rnn=rnn) == {"agent": 1}
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_discrete_policy_does_not_stick_where_its_critic_is_flat(seed):
+    """With `action_blur = 0`, about a third of seeds end on a constant answer."""
+    assert scores(Recall, "risac", seed=seed) == {"agent": 1}
 
 
 @pytest.mark.parametrize("algo", ["mappo", "maddpg", "qmix"])

@@ -78,10 +78,10 @@ def test_a_time_limit_is_not_an_end(algo, terminated, truncated, bootstrap, expe
 
 
 class Unequal(Task):
-    """Agents with equal spaces and unequal pay. Each sees 1, 2, then 3; the poor one dies on the first step."""
+    """Equal spaces and unequal pay. Each agent sees 1, 2, then 3; the poor one dies on the first step."""
 
     length, ends_by_time_limit = 2, True
-    spaces = dict.fromkeys(("rich", "poor"), (numbers(1), Discrete(2)))  # noqa: RUF012
+    spaces = dict.fromkeys(("rich", "poor"), (numbers(1), Discrete(2)))
 
     def observe(self, agent):
         return [self.t + 1]

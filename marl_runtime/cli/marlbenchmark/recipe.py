@@ -110,6 +110,7 @@ def _ppo(recipe: Recipe) -> None:
     flags, name = recipe.flags, recipe.flags.algorithm_name
     _critic(recipe)
     recipe.copy(critic_lr="critic_lr", lr_decay="use_linear_lr_decay", normalize_values="use_valuenorm")
+    recipe.fix(entropy_decay=False)
     recipe.copy(epochs="ppo_epoch", minibatches="num_mini_batch", clip="clip_param")
     recipe.copy(entropy_coef="entropy_coef", value_coef="value_loss_coef")
     recipe.switch("max_grad_norm", "use_max_grad_norm", "max_grad_norm", 0.0)
@@ -168,7 +169,7 @@ def _q_learning(recipe: Recipe) -> None:
 def _actor_critic(recipe: Recipe) -> None:
     name = recipe.flags.algorithm_name
     _critic(recipe)
-    recipe.fix(other_actions="buffer", twin="heads", policy_delay=1)
+    recipe.fix(other_actions="buffer", action_blur=0.0, twin="heads", policy_delay=1)
     if name.endswith("sac"):
         recipe.copy(alpha="alpha", target_entropy="target_entropy_coef", tune_alpha="automatic_entropy_tune")
         recipe.fix(epsilon_start=0.0, epsilon_end=0.0, epsilon_steps=0)

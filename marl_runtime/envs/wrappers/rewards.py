@@ -55,7 +55,7 @@ class Finished(NamedTuple):
 
 
 class EpisodeStatistics(VectorWrapper):
-    """Keeps the last `keep` finished episodes in `episodes`, and the latest step's in `finished` (or None)."""
+    """Keeps the last `keep` finished episodes in `episodes`, and the last step's in `finished`."""
 
     def __init__(self, env: VectorEnv, *, keep: int | None = 100, agents: Agents = None) -> None:
         super().__init__(env, agents)

@@ -66,7 +66,8 @@ def _backward(
 
 def rows_of(x: Tensor) -> np.ndarray:
     """(rows, last axis), in C order."""
-    return np.ascontiguousarray(x.numpy(force=True)).reshape(-1, x.shape[-1])
+    array = np.ascontiguousarray((x.detach() if x.requires_grad else x).numpy())
+    return array.reshape(-1, array.shape[-1])
 
 
 def weight_gradient(summed: np.ndarray, weight: np.ndarray) -> Tensor:

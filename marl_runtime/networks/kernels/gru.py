@@ -28,7 +28,7 @@ def _forward(
     kept: np.ndarray,
     after: np.ndarray,
 ) -> None:
-    """`kept` is for the backward pass: (T or 1, B, 4, H), the gates and the state's share of the candidate."""
+    """`kept`, (T or 1, B, 4, H), gets the gates and the state's share of the candidate, for going back."""
     steps, batch, width = after.shape
     input_weight, state_weight, input_bias, state_bias = weights
     input_panels, state_panels = pack_transposed(input_weight), pack_transposed(state_weight)
@@ -111,7 +111,7 @@ def _backward(
     d_x: np.ndarray,
     trains: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fills `d_x`. Returns the gradients of the first state and, if `trains`, of the weights and the biases."""
+    """Fills `d_x`. Returns the gradients of the first state and, if `trains`, the weights and biases."""
     steps, batch, width = after.shape
     input_panels, state_panels = pack(weights[0]), pack(weights[1])
     d_weights, d_biases = np.zeros((2, width, 3 * width), np.float32), np.zeros((2, 3 * width), np.float32)

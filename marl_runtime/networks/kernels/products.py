@@ -78,7 +78,7 @@ def multiply(a: np.ndarray, transposed: bool, panels: np.ndarray, start: np.ndar
 
 @compiled
 def add_gradients(x: np.ndarray, d_output: np.ndarray, d_weight: np.ndarray, d_bias: np.ndarray) -> None:
-    """Add a few rows' share to the gradients of `x @ weight.T + bias`. `d_weight` is transposed if x is narrower."""
+    """Add some rows' share to the gradients of `x @ weight.T + bias`. `d_weight` has its long side last."""
     if x.shape[1] < d_output.shape[1]:
         multiply(x, np.bool_(True), pack(d_output), d_weight, d_weight)
     else:

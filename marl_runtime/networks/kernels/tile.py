@@ -6,12 +6,12 @@ Numba's own vectoriser keeps the sums in memory, and is five times slower.
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils
+from numba import types
+from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-_HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+_HAS_AVX512 = "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features())
 LANES = 16 if _HAS_AVX512 else 8
 WIDE_ROWS, WIDE_VECTORS = 6, 4 if _HAS_AVX512 else 2
 NARROW_ROWS = 8

@@ -1,0 +1,80 @@
+"""Writes settings.md from the settings classes and the presets."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from marl_runtime.learners import settings as agent
+from marl_runtime.networks.settings import NetworkSettings, Settings
+from marl_runtime.training.algorithms import ALGORITHMS
+from marl_runtime.training.config import RunSettings
+from marl_runtime.training.presets import preset
+
+PAGE = Path(__file__).with_name("settings.md")
+SECTIONS: dict[type[Settings], str] = {
+    RunSettings: "The whole run",
+    agent.AgentSettings: "Every agent",
+    agent.ScriptedSettings: "Scripted agents",
+    agent.FrozenSettings: "Frozen agents",
+    NetworkSettings: "Networks",
+    agent.LearningSettings: "Every agent that learns",
+    agent.CriticSettings: "Critics of the PPO, DDPG and SAC families",
+    agent.PPOSettings: "mappo, ippo, happo",
+    agent.ReplaySettings: "Every off-policy algorithm",
+    agent.ActorCriticSettings: "The DDPG and SAC families",
+    agent.DDPGSettings: "maddpg, iddpg, matd3",
+    agent.TD3Settings: "matd3",
+    agent.SACSettings: "masac, isac",
+    agent.QSettings: "iql, vdn, qmix",
+    agent.QMixSettings: "qmix",
+}
+INTRODUCTION = """\
+# Settings
+
+`python docs/write_settings.py` writes this page from the code. [Configuration](configuration.md) says where
+settings go. A dagger (†) marks a setting that all agents of a learner have in common: agents that differ in
+one are trained by separate learners.
+"""
+
+
+def _shown(value: Any) -> str:
+    return f"`{json.dumps(value)}`"
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"`{key} = {json.dumps(value)}`" for key, value in values.items())
+
+
+def _section(kind: type[Settings]) -> Iterator[str]:
+    yield f"\n## {SECTIONS[kind]}\n\n| setting | default | meaning |\n|---|---|---|"
+    for name in kind.__annotations__:
+        field = kind.model_fields[name]
+        default = "" if field.is_required() else _shown(field.get_default(call_default_factory=True))
+        meaning = " ".join((field.description or "As above, with another default.").split())
+        yield f"| `{name}`{' †' * (agent.LEARNER_WIDE in field.metadata)} | {default} | {meaning} |"
+
+
+def _presets() -> Iterator[str]:
+    yield "\n## Defaults by algorithm\n"
+    yield "These replace the defaults above. Particle worlds are the MPE and your own compiled scenarios.\n"
+    yield "| algorithm | everywhere | also in particle worlds |\n|---|---|---|"
+    for name, algorithm in ALGORITHMS.items():
+        general, tuned = (
+            preset(algorithm, "rnn" in algorithm.defaults, particles) for particles in (False, True)
+        )
+        if tuned:
+            extra = {key: value for key, value in tuned.items() if general.get(key) != value}
+            yield f"| {name} | {_listed(general)} | {_listed(extra)} |"
+
+
+def reference() -> str:
+    return (
+        INTRODUCTION
+        + "\n".join([*(line for kind in SECTIONS for line in _section(kind)), *_presets()])
+        + "\n"
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), "utf-8")

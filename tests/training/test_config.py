@@ -1,0 +1,139 @@
+import tomllib
+
+import pytest
+
+from marl_runtime import make_vec_env, train
+from marl_runtime.errors import UsageError
+from marl_runtime.training.agents import group_agents, resolve_agents
+from marl_runtime.training.config import make_config
+from marl_runtime.training.config_file import read_config, resolved_toml
+from marl_runtime.training.overrides import parse_assignments
+from tests.harness import Harness
+
+SPEAKER_LISTENER, TAG = "mpe/simple_speaker_listener", "mpe/simple_tag"
+FILE = """\
+scenario = "mpe/simple_tag"
+algo = "mappo"
+steps = 2_000_000
+lr = 0.1
+
+[env]
+num_obstacles = 3
+
+[agents."adversary_*"]
+algo = "rmaddpg"
+hidden = [128, 128]
+share = false
+
+[agents.adversary_1]
+lr = 3e-4
+"""
+
+
+def resolved(*layers):
+    config = make_config(*layers)
+    spec = make_vec_env(config.run.scenario, env_kwargs=config.run.env).spec
+    return config.run, resolve_agents(config.rules, spec), spec
+
+
+def test_later_tables_win_and_the_command_line_wins_over_all():
+    run, agents, _ = resolved(tomllib.loads(FILE))
+    assert (run.steps, run.env) == (2_000_000, {"num_obstacles": 3})
+    assert [each.lr for each in agents.values()] == [0.1, 3e-4, 0.1, 0.1]
+    assert [each.rnn for each in agents.values()] == ["gru", "gru", "gru", "none"]
+    typed = parse_assignments(["lr=.5", "agents.*_2.hidden=[16]", "env.num_good=2", "env.radius=None"])
+    run, agents, _ = resolved(tomllib.loads(FILE), typed)
+    assert run.env == {"num_obstacles": 3, "num_good": 2, "radius": None}
+    assert {each.lr for each in agents.values()} == {0.5}
+    assert [each.hidden[0] for each in agents.values()] == [128, 128, 16, 64, 64]
+
+
+def test_the_resolved_file_resolves_to_itself():
+    run, agents, _ = resolved(
+        tomllib.loads(FILE), {"env": {"radius": None}, "agents": {"agent_0": {"algo": "random"}}}
+    )
+    assert resolved(tomllib.loads(resolved_toml(run, agents)))[:2] == (run, agents)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: (
+            text.replace("2_000_000", "2e6").replace('"mappo"', '"MAPPO"').replace("rmaddpg", "R-MADDPG")
+        ),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, typed):
+    path = tmp_path / "mes expériences" / "tag.toml"
+    path.parent.mkdir()
+    path.write_bytes(typed(FILE).encode())
+    assert resolved(read_config(path))[:2] == resolved(tomllib.loads(FILE))[:2]
+
+
+def test_a_syntax_error_names_its_file_and_line(tmp_path):
+    (tmp_path / "bad.toml").write_text("steps = 1\nalgo = mappo\n")
+    with pytest.raises(UsageError, match=r"bad\.toml.*line 2"):
+        read_config(tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"adversary": 3, "agent_0": 1}),
+        ({"share": False}, {"adversary_0": 1, "adversary_1": 1, "adversary_2": 1, "agent_0": 1}),
+        ({"agents": {"adversary_2": {"lr": 1}}}, {"adversary": 2, "adversary_2": 1, "agent_0": 1}),
+        ({"agents": {"adv*": {"share": True}, "agent*": {"share": True}}}, {"adversary": 3, "agent_0": 1}),
+        ({"agents": {"*y_[02]": {"share": "wings"}}}, {"wings": 2, "adversary_1": 1, "agent_0": 1}),
+    ],
+)
+def test_who_shares_with_whom(settings, expected):
+    _, agents, spec = resolved({"scenario": TAG} | settings)
+    assert {name: len(group) for name, group in group_agents(agents, spec).items()} == expected
+
+
+def test_agents_learn_apart_when_their_team_or_schedule_differs():
+    def sizes(**settings):
+        return [len(learner.reader.agents) for learner in Harness(TAG, algo="qmix", **settings).learners]
+
+    assert sizes(agents={"agent_0": {"lr": 0.1, "hidden": [8]}}) == [4]
+    assert sizes(agents={"agent_0": {"team": "prey"}}) == sizes(agents={"agent_0": {"gamma": 0.5}}) == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "settings", "message"),
+    [
+        ("mpe/simple_spred", {}, "simple_spread"),
+        (TAG, {"algo": "rmadpg"}, "Unknown algorithm 'rmadpg'. Did you mean 'rmaddpg'"),
+        (TAG, {"hiden": [8]}, "Unknown setting 'hiden'. Did you mean 'hidden'"),
+        (TAG, {"lr": "fast"}, "lr = 'fast' for agent 'adversary_0'.*number"),
+        (TAG, {"steps": 1.5}, "steps = 1.5"),
+        (TAG, {"gamma": 2}, "less than or equal to 1"),
+        (TAG, {"env": {"num_god": 2}}, "num_good"),
+        (SPEAKER_LISTENER, {"agents": {"speeker_0": {"lr": 0}}}, "'speeker_0'.*speaker_0, listener_0"),
+        (TAG, {"agents": {"prey*": {"lr": 0}}}, r"'prey\*' matches no agent.*agent_0"),
+        (TAG, {"agents": {"agent_0": {"steps": 5}}}, "'steps' is a setting of the whole run"),
+        (TAG, {"agents": {"agent_0": {"tau": 0.1}}}, "'tau' is not a setting of mappo.*'agent_0'.*maddpg"),
+        (TAG, {"algo": "maddpg", "clip": 0.1}, "'clip' is not a setting of maddpg"),
+        (TAG, {"share": True}, "'adversary_0' and 'agent_0' cannot share.*observation spaces"),
+        (TAG, {"share": "all"}, "cannot share.*observation spaces"),
+        (TAG, {"agents": {"adv*": {"share": True}, "*y_1": {"lr": 1}}}, "cannot share.*lr"),
+        (TAG, {"algo": "qmix", "env": {"continuous_actions": True}}, "'adversary_0', with qmix.*discrete"),
+        (TAG, {"algo": "scripted"}, "'function' for agent 'adversary_0' is missing"),
+        (
+            TAG,
+            {"algo": "maddpg", "buffer_size": 1e12},
+            r"replay buffer of 1,000,000,000,000 steps needs [\d,.]+ GiB",
+        ),
+        (TAG, {"rollout_length": 1e10}, r"rollout of .* needs [\d,.]+ GiB"),
+        (TAG, {"num_envs": 1e9}, "GiB"),
+        (TAG, {"device": "cuda:99"}, "CUDA devices"),
+        ("classic/tictactoe", {"algo": "maddpg"}, "maddpg needs simultaneous actions.*turn-based"),
+        ("classic/tictactoe", {"critic_input": "state"}, "state"),
+    ],
+)
+def test_a_bad_config_is_refused_by_name_and_leaves_no_folder(tmp_path, scenario, settings, message):
+    with pytest.raises(UsageError, match=message):
+        train(scenario, out=tmp_path / "run", quiet=True, **settings)
+    assert not (tmp_path / "run").exists()
