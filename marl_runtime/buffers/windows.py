@@ -8,10 +8,11 @@ windows of `length` steps, and each window's priority is a leaf of a sum tree, a
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+
+from marl_runtime.compiling import compiled
 
 
-@njit(cache=True)
+@compiled
 def _assign(tree: np.ndarray, slot: int, priority: float) -> None:
     node = len(tree) // 2 + slot
     tree[node] = priority
@@ -20,13 +21,13 @@ def _assign(tree: np.ndarray, slot: int, priority: float) -> None:
         tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@njit(cache=True)
+@compiled
 def _assign_all(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
     for index in range(len(slots)):
         _assign(tree, slots[index], priorities[index])
 
 
-@njit(cache=True)
+@compiled
 def _find(tree: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     slots = np.empty(len(fractions), np.int64)
     for index in range(len(fractions)):
@@ -41,7 +42,7 @@ def _find(tree: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     return slots
 
 
-@njit(cache=True)
+@compiled
 def _advance(
     heads: np.ndarray,
     elapsed: np.ndarray,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marl_runtime.errors import UsageError
+from marl_runtime.cli.options import EnvOptions, env_options
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -16,29 +16,20 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 def check(
     scenario: Annotated[str, typer.Argument(help="A name such as mpe/simple_tag, or FILE.py:FACTORY.")],
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="env.KEY=VALUE", help="An option for the scenario.")
-    ] = None,
+    assignments: EnvOptions = None,
     steps: Annotated[int, typer.Option(min=1, help="Random steps to play, at most.")] = 1000,
 ) -> None:
     """Say whether an env will work, and what is wrong with it. Exits with 1 if it finds an error."""
     from functools import partial
 
-    from rich.console import Console
     from rich.text import Text
 
     from marl_runtime.envs.checker import check_env
     from marl_runtime.factory import make_vec_env
-    from marl_runtime.training.overrides import parse_assignments
+    from marl_runtime.terminal import text_console
 
-    settings = parse_assignments(assignments or [])
-    options = settings.pop("env", {})
-    if settings or not isinstance(options, dict):
-        raise UsageError(f"marl check takes only --set env.KEY=VALUE, found {next(iter(settings), 'env')!r}.")
-    report = check_env(partial(make_vec_env, scenario, env_kwargs=options), steps)
-
-    # Names and messages come from the user's env, so nothing in them is read as markup.
-    console = Console(markup=False, highlight=False, emoji=False)
+    report = check_env(partial(make_vec_env, scenario, env_kwargs=env_options(assignments)), steps)
+    console = text_console()
     console.print(_headline(report.spec), style="bold", soft_wrap=True)
     console.print(_agent_table(report.spec))
     lines = [

@@ -134,7 +134,7 @@ def _show_matrices(manner: str, result: "Crossplay") -> None:
 def _show(title: str, columns: list[str], rows: list[list[str]]) -> None:
     from rich.table import Column, Table
 
-    from marl_runtime.experiments.outputs import text_console
+    from marl_runtime.terminal import text_console
 
     heads = (Column(head, justify="right" if head else "left", overflow="fold") for head in columns)
     table, console = Table(*heads, box=None, pad_edge=False), text_console()

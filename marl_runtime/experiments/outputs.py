@@ -6,12 +6,9 @@ from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 
-from rich.console import Console
-
 from marl_runtime.errors import RunError
 
 _LONGEST_NAME = 120
-_WIDTH_OFF_TERMINAL = 1000
 
 
 def file_name(text: str) -> str:
@@ -56,11 +53,3 @@ def write_file(path: Path, content: bytes) -> Path:
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
     return path
-
-
-def text_console(quiet: bool = False) -> Console:
-    """Names come from users, so nothing is read as markup, and no line is broken to fit a pipe."""
-    console = Console(markup=False, highlight=False, emoji=False, quiet=quiet)
-    if not console.is_terminal:
-        console.width = _WIDTH_OFF_TERMINAL
-    return console

@@ -109,7 +109,8 @@ class ReplaySettings(LearningSettings):
     buffer_size: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
     """Env steps kept, plus one for each episode's last frame. `"auto"`: 200,000, within 1 GiB."""
     batch_size: Annotated[Positive, LEARNER_WIDE] = 256
-    """Env steps in each update. Recurrent learners draw `batch_size / sequence_length` windows."""
+    """Env steps in each update. Recurrent learners draw `batch_size / sequence_length` windows. The default
+    shrinks, to 32 at least, so that a batch holds no more than 8 million observed numbers."""
     sequence_length: Annotated[Positive, LEARNER_WIDE] = 25
     """Recurrent learners cut episodes into windows of this many steps, or of the time limit if shorter."""
     burn_in: Annotated[Count, LEARNER_WIDE] = 10

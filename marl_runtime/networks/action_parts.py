@@ -120,8 +120,11 @@ class Choice(Part):
         return self.relaxed(outputs), _entropy(_log_probabilities(outputs))
 
     def blurred(self, outputs: Tensor, encoded: Tensor, blur: float) -> Tensor:
-        """Part of the way to another choice. A critic is fitted only at one-hot corners, and may be flat there
-        however much better another corner is; along the way its slope must add up to the difference."""
+        """Part of the way to another choice.
+
+        A critic is fitted only at one-hot corners, and may be flat there however much better another corner
+        is. Along the way to that corner, its slope must add up to the difference.
+        """
         way = self.encode(self.uniform(outputs.detach())) - encoded.detach()
         return encoded + way * torch.empty_like(way[..., :1]).uniform_(0, blur)
 

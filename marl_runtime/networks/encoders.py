@@ -13,7 +13,8 @@ from torch.nn import functional
 from marl_runtime.envs.references import load_reference
 from marl_runtime.envs.trees import leaf_spaces, nest
 from marl_runtime.errors import UsageError
-from marl_runtime.networks.layers import Dense, initialise, side_by_side
+from marl_runtime.networks.kernels.pooling import average_blocks
+from marl_runtime.networks.layers import Dense, initialise, is_plain_cpu, side_by_side
 from marl_runtime.networks.moments import Moments
 from marl_runtime.networks.settings import NetworkSettings
 
@@ -80,6 +81,16 @@ def _image_axes(space: Space) -> tuple[int, int] | None:
     return None
 
 
+def shrink(images: Tensor, pooling: list[int]) -> Tensor:
+    """(n, channels, height, width) as floats, averaged over blocks."""
+    if max(pooling) == 1:
+        return images.float()
+    if is_plain_cpu(images) and images.dtype is torch.uint8:
+        pixels = images.movedim(1, -1).contiguous().numpy()
+        return torch.from_numpy(average_blocks(pixels, *pooling)).movedim(-1, 1)
+    return functional.avg_pool2d(images.float(), pooling)
+
+
 class _Image(nn.Module):
     """Averages a large image down, then halves it with 3x3 convolutions until it is small."""
 
@@ -105,10 +116,9 @@ class _Image(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         images = x.reshape(-1, *self.shape).movedim(self.axes, (-2, -1))
         images = images.flatten(1, -3) if len(self.shape) > 2 else images.unsqueeze(1)
-        images = images.float()
-        if max(self.pooling) > 1:
-            images = functional.avg_pool2d(images, self.pooling)
-        return self.layers(images * self.scale).view(*x.shape[: -len(self.shape)], self.width)
+        return self.layers(shrink(images, self.pooling) * self.scale).view(
+            *x.shape[: -len(self.shape)], self.width
+        )
 
 
 def _leaf_encoder(space: Space, settings: NetworkSettings) -> _Vector | _OneHot | _Image:

@@ -19,9 +19,13 @@ _LEAST_ROWS = 48
 _MOST_WEIGHTS = 2**20
 
 
-def suits_kernels(x: Tensor, weight: Tensor) -> bool:
+def is_plain_cpu(x: Tensor) -> bool:
     """A tensor that is being traced for export is of a subclass, which NumPy cannot read."""
-    return type(x) is Tensor and x.is_cpu and x.dtype is torch.float32 and weight.numel() <= _MOST_WEIGHTS
+    return type(x) is Tensor and x.is_cpu
+
+
+def suits_kernels(x: Tensor, weight: Tensor) -> bool:
+    return is_plain_cpu(x) and x.dtype is torch.float32 and weight.numel() <= _MOST_WEIGHTS
 
 
 def side_by_side(parts: list[Tensor], axis: int = -1) -> Tensor:

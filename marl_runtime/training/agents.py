@@ -10,7 +10,7 @@ from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
 from marl_runtime.training.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from marl_runtime.training.config import Rule, validated
-from marl_runtime.training.presets import preset
+from marl_runtime.training.presets import fitted_to, preset
 
 _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
@@ -79,7 +79,9 @@ def _settings_of(agent: AgentID, written: dict[str, Any], spec: EnvSpec) -> Agen
     }
     recurrent = getattr(validated(algorithm.settings, own, whose), "recurrent", False)
     particles = spec.compiled or spec.name.startswith(("mpe/", "mpe_original/", "simple_"))
-    settings = validated(algorithm.settings, preset(algorithm, recurrent, particles) | own, whose)
+    settings = validated(
+        algorithm.settings, fitted_to(spec, preset(algorithm, recurrent, particles), algorithm) | own, whose
+    )
     if spec.turn_based and isinstance(settings, LearningSettings) and algorithm.learner != "PPO":
         raise UsageError(
             f"{settings.algo} needs simultaneous actions, but {spec.name} is turn-based. "

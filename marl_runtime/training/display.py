@@ -2,26 +2,17 @@
 
 import math
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
 from marl_runtime.envs.wording import brief_space, name_agents
+from marl_runtime.terminal import text_console
 from marl_runtime.training.algorithms import ALGORITHMS
 from marl_runtime.training.metrics import Record
 from marl_runtime.training.run import Observer, Run
 
 _SECONDS_PER_LINE = 5.0
 _MOST_AGENTS_SHOWN = 12
-_WIDTH_OFF_TERMINAL = 160
-
-
-def plain_console() -> Console:
-    """Names come from users, so nothing is read as markup."""
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_OFF_TERMINAL
-    return console
 
 
 def team_table(run: Run) -> Table:
@@ -50,7 +41,7 @@ def headline(run: Run) -> str:
 
 class Display(Observer):
     def __init__(self) -> None:
-        self._console = plain_console()
+        self._console = text_console()
         self._bar = Progress(
             BarColumn(20),
             TaskProgressColumn(),

@@ -1,7 +1,10 @@
 """Tuned defaults. They lie over those of the settings classes, and under everything that a user writes."""
 
+import math
 from typing import Any
 
+from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.learners.settings import (
     AgentSettings,
     LearningSettings,
@@ -13,6 +16,8 @@ from marl_runtime.learners.settings import (
 from marl_runtime.training.algorithms import Algorithm
 
 Preset = dict[type[AgentSettings], dict[str, Any]]
+
+_BATCH_NUMBERS, _LEAST_BATCH = 8_000_000, 32
 
 # A recurrent update costs more and sees correlated steps, so updates are larger and fewer.
 _RECURRENT: Preset = {ReplaySettings: {"batch_size": 800, "updates_per_step": 0.01}}
@@ -44,3 +49,13 @@ def preset(algorithm: Algorithm, recurrent: bool, particles: bool) -> dict[str, 
         if issubclass(algorithm.settings, family)
         for key, value in values.items()
     } | algorithm.defaults
+
+
+def fitted_to(spec: EnvSpec, defaults: dict[str, Any], algorithm: Algorithm) -> dict[str, Any]:
+    """The defaults, with a smaller batch where one step holds large images or very many agents."""
+    if not issubclass(algorithm.settings, ReplaySettings):
+        return defaults
+    leaves = (leaf for space in spec.observation_spaces.values() for leaf in leaf_spaces(space))
+    fitting = max(_BATCH_NUMBERS // sum(math.prod(leaf.shape or ()) for leaf in leaves), _LEAST_BATCH)
+    usual = defaults.get("batch_size", algorithm.settings.model_fields["batch_size"].default)
+    return defaults | {"batch_size": min(usual, fitting)}

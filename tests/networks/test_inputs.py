@@ -3,6 +3,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
+from marl_runtime.networks.encoders import shrink
 from marl_runtime.networks.inputs import Inputs, Source
 from marl_runtime.networks.settings import NetworkSettings
 
@@ -21,6 +22,11 @@ def test_images_are_convolved_one_by_one(shape):
     images = torch.randint(256, (3, 2, *shape), dtype=torch.uint8)
     assert any(isinstance(module, torch.nn.Conv2d) for module in inputs.modules())
     torch.testing.assert_close(inputs([[images]])[1:2], inputs([[images[1:2]]]))
+
+
+def test_byte_images_shrink_as_torch_would_shrink_them():
+    images = torch.randint(256, (2, 3, 23, 31), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(shrink(images, [2, 5]), torch.nn.functional.avg_pool2d(images.float(), [2, 5]))
 
 
 def test_joined_inputs_have_one_row_with_every_agents_observation():

@@ -79,7 +79,7 @@ def test_a_run_killed_before_its_first_checkpoint_resumes(tmp_path, whole):
 
 
 def test_resuming_a_finished_run_changes_nothing_unless_it_is_given_more_steps(tmp_path):
-    settings = ON_POLICY | {"lr_decay": False, "eval_interval": 400}
+    settings = ON_POLICY | {"lr_decay": False, "entropy_decay": False, "eval_interval": 400}
     run, longer = (
         short_run(tmp_path / "run", **settings),
         short_run(tmp_path / "longer", steps=800, **settings),

@@ -14,7 +14,8 @@ from marl_runtime.cli.marlbenchmark.metric_names import (
 )
 from marl_runtime.cli.marlbenchmark.parsing import Flags
 from marl_runtime.cli.marlbenchmark.wandb_log import WandbLog
-from marl_runtime.training.display import headline, plain_console, team_table
+from marl_runtime.terminal import text_console
+from marl_runtime.training.display import headline, team_table
 from marl_runtime.training.metrics import Record, read_metrics
 from marl_runtime.training.run import Observer, Run
 from marl_runtime.training.run_folder import write_text
@@ -39,7 +40,7 @@ class Reporter(Observer):
         )
         options = "".join(f", {key}={value}" for key, value in run.settings.env.items())
         print(f"{headline(run)}; on {run.settings.device}\nTask: {rules}{options}")
-        plain_console().print(team_table(run))
+        text_console().print(team_table(run))
         policies: dict[str, list[str]] = {}
         for member in run.team.members:
             values = member.settings.model_dump(mode="json")

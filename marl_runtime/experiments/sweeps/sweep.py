@@ -11,7 +11,7 @@ from rich.console import Console
 from marl_runtime.envs.placement import usable_cores
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import RunError, UsageError
-from marl_runtime.experiments.outputs import file_name, make_folder, text_console
+from marl_runtime.experiments.outputs import file_name, make_folder
 from marl_runtime.experiments.saved_runs import Folder
 from marl_runtime.experiments.sweeps.backend import Backend, Event, raised_stops
 from marl_runtime.experiments.sweeps.grid import read_grid
@@ -19,6 +19,7 @@ from marl_runtime.experiments.sweeps.jobs import Job, is_finished, logged_error,
 from marl_runtime.experiments.sweeps.local import LocalBackend
 from marl_runtime.experiments.sweeps.slurm import SlurmBackend
 from marl_runtime.experiments.sweeps.status import Status
+from marl_runtime.terminal import text_console
 from marl_runtime.training.run_folder import RunFolder, writing
 
 _MOST_FAILURES_LISTED = 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl_runtime.networks.kernels.compiling import compiled
+from marl_runtime.compiling import compiled
 from marl_runtime.networks.kernels.tile import (
     LANES,
     NARROW_ROWS,
