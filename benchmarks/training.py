@@ -22,7 +22,7 @@ from marl_runtime.training.algorithms import ALGORITHMS, learns
 from marl_runtime.training.metrics import read_metrics
 
 SPREAD, MAGENT = "mpe/simple_spread", "magent2.environments.battle_v4:parallel_env"
-EQUAL_WORK = "num_envs=128 rollout_length=25 epochs=10 minibatches=1"
+EQUAL_WORK = "num_envs=128 rollout_length=25 epochs=10 minibatches=1 log_interval=3200"
 SUITES = {
     "learners": [(SPREAD, f"algo={name}") for name in ALGORITHMS if learns(name)],
     "peers": [(SPREAD, f"algo={name} {EQUAL_WORK}") for name in ("ippo", "mappo", "rmappo")],
@@ -86,15 +86,10 @@ def benchmarl_rate(seconds: float) -> float:
     """MAPPO on VMAS's spread, with the work of `EQUAL_WORK`. It is timed after its second batch."""
     from benchmarl.algorithms import MappoConfig
     from benchmarl.environments import VmasTask
-    from benchmarl.experiment import Callback, Experiment, ExperimentConfig
+    from benchmarl.experiment import Experiment, ExperimentConfig
     from benchmarl.models import MlpConfig
 
     batch, times = 128 * 25, []
-
-    class Clock(Callback):
-        def on_batch_collected(self, data: object) -> None:
-            times.append(time.perf_counter())
-
     config, model = ExperimentConfig.get_from_yaml(), MlpConfig.get_from_yaml()
     config.on_policy_n_envs_per_worker, config.on_policy_n_minibatch_iters = 128, 10
     config.on_policy_collected_frames_per_batch = config.on_policy_minibatch_size = batch
@@ -104,7 +99,9 @@ def benchmarl_rate(seconds: float) -> float:
     task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
     task.config["max_steps"] = 25
     with tempfile.TemporaryDirectory() as config.save_folder:
-        Experiment(task, MappoConfig.get_from_yaml(), model, 0, config, callbacks=[Clock()]).run()
+        experiment = Experiment(task, MappoConfig.get_from_yaml(), model, 0, config)
+        experiment._on_batch_collected = lambda data: times.append(time.perf_counter())
+        experiment.run()
     return batch * (len(times) - 2) / (times[-1] - times[1])
 
 
