@@ -35,7 +35,7 @@ def render(
 
     path = render_run(
         run,
-        out or run / "render.gif",
+        out,
         episodes=episodes,
         seconds_per_frame=seconds_per_frame,
         which=which,

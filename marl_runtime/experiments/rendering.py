@@ -57,17 +57,17 @@ class _Filmed(VectorWrapper):
 
 def render_run(
     run: Folder,
-    out_path: Folder,
+    out: Folder | None = None,
     *,
-    episodes: int,
-    seconds_per_frame: float,
+    episodes: int = 3,
+    seconds_per_frame: float = 0.1,
     which: str = "last",
     seed: int = 0,
     env_options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Film greedy evaluation episodes, one frame a step, and return the GIF's path."""
+    """Film greedy evaluation episodes, one frame a step, into `out`: by default the run's render.gif."""
     require_extra("report", "PIL")
-    path = Path(out_path).expanduser()
+    path = (Path(run) / "render.gif" if out is None else Path(out)).expanduser()
     if path.suffix.lower() != ".gif":
         raise UsageError(f"The film is a GIF, so its name must end in .gif; found {str(path)!r}.")
     check_whole_number("episodes", episodes, 1, MOST_FRAMES)

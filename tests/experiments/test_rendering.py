@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -48,3 +49,9 @@ def test_a_missing_extra_comes_with_its_install_command(
     result = marl(command, relay_runs / "same")
     assert result.exit_code == 2
     assert f'pip install ".[{extra}]"' in result.stderr
+
+
+def test_python_has_the_defaults_of_the_command(relay_runs, tmp_path):
+    run = shutil.copytree(relay_runs / "same", tmp_path / "run")
+    assert rendering.render_run(run) == run / "render.gif"
+    assert [time for _, time in frames(run / "render.gif")] == [100] * 6
