@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from marl_runtime.errors import UsageError
+from marl_runtime.learners.settings import FrozenSettings
 from marl_runtime.training.building import build_team
 from marl_runtime.training.checkpoints import load_checkpoint
 from marl_runtime.training.config import Config, make_config
@@ -21,9 +22,10 @@ from marl_runtime.training.display import Display
 from marl_runtime.training.process import keep_freed_memory, torch_threads
 from marl_runtime.training.run import Observer, Run
 from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder, write_text
-from marl_runtime.training.saved_team import describe_run, library_versions, load_team
+from marl_runtime.training.saved_team import describe_run, described_team, library_versions, load_team
 from marl_runtime.training.setup import Plan, make_env, make_plan
 from marl_runtime.training.streams import own_streams
+from marl_runtime.training.team import Team
 
 Folder = str | os.PathLike[str]
 _MAY_CHANGE_ON_RESUME = ("steps", "scenario", "device", "workers", "threads", "timeout", "checkpoint_seconds")
@@ -132,11 +134,19 @@ def _built(plan: Plan, observers: Sequence[Observer], saved: RunFolder | None) -
         torch_threads(plan.run.torch_threads),
         own_streams(plan.run.seed, device) as env_seed,
     ):
-        team = build_team(plan.agents, env.spec, load_team(saved.path).seated_in(env.spec) if saved else None)
+        team = build_team(
+            plan.agents, env.spec, _resumed_team(saved, plan).seated_in(env.spec) if saved else None
+        )
         run = Run(plan, env, team, observers)
         for observer in observers:
             observer.planned(run)
         yield run, env_seed
+
+
+def _resumed_team(folder: RunFolder, plan: Plan) -> Team:
+    """The checkpoint has all weights but the frozen ones, so only those need the policy file."""
+    frozen = any(isinstance(settings, FrozenSettings) for settings in plan.agents.values())
+    return load_team(folder.path) if frozen else described_team(folder)
 
 
 def _train(run: Run, folder: RunFolder, env_seed: int, checkpoint: dict[str, Any] | None) -> Result:

@@ -44,19 +44,23 @@ def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
 def load_team(run: str | os.PathLike[str], which: str = "last") -> Team:
     """The team of a run, on the CPU, with its agents named by text. `which` is "last" or "best"."""
     folder = RunFolder(run)
-    description, path = folder.read_description(), folder.policy(which)
+    team, path = described_team(folder), folder.policy(which)
     if not path.exists():
         raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
     weights = read_tensors(path)
-    with torch.random.fork_rng([]):  # Drawing weights that are about to be replaced must disturb nobody.
-        members = [_rebuild(member) for member in description["members"]]
-    for member in members:
+    for member in team.members:
         if member.policy is not None:
             try:
                 member.policy.load_state_dict(weights[member.name])
             except (KeyError, TypeError, RuntimeError) as error:
                 raise RunError(f"{path} does not fit policy {member.name!r} of its run: {error}") from None
-    return Team(members)
+    return team
+
+
+def described_team(folder: RunFolder) -> Team:
+    """The team of a run, with untrained weights."""
+    with torch.random.fork_rng([]):  # Drawing weights that are about to be replaced must disturb nobody.
+        return Team([_rebuild(member) for member in folder.read_description()["members"]])
 
 
 def _describe(member: Member) -> dict[str, Any]:

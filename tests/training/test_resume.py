@@ -106,6 +106,12 @@ def test_a_damaged_checkpoint_costs_only_the_work_since_the_one_before(tmp_path,
     assert newest.name in caplog.text
 
 
+def test_a_damaged_policy_file_is_rebuilt_from_the_checkpoint(tmp_path, whole):
+    run = stopped_run(tmp_path / "run", **ON_POLICY)
+    (run / "policies" / "last.pt").write_bytes(b"")
+    assert_resumes_to(run, whole)
+
+
 def test_a_write_that_fails_is_named_and_loses_nothing(tmp_path, whole):
     run, limits = stopped_run(tmp_path / "run", at=12, **ON_POLICY), resource.getrlimit(resource.RLIMIT_FSIZE)
 
