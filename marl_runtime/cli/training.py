@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from marl_runtime.errors import UsageError
 from marl_runtime.training.overrides import parse_assignments
 
 Assignments = Annotated[
@@ -18,8 +19,13 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value is not None}
+def _typed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+    """The options that were given, with those of --set. Their order is lost, so none may be in both."""
+    settings = parse_assignments(assignments or [])
+    for key, value in options.items():
+        if value is not None and str(settings.setdefault(key, value)).lower() != str(value).lower():
+            raise UsageError(f"{key} is given twice: as {value}, and by --set as {settings[key]}. Keep one.")
+    return settings
 
 
 def train(
@@ -42,8 +48,8 @@ def train(
     from marl_runtime.training.config import make_config
     from marl_runtime.training.config_file import read_config
 
-    named = _given(scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)
-    settings = make_config(read_config(config), named, parse_assignments(assignments or []))
+    typed = _typed(assignments, scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)
+    settings = make_config(read_config(config), typed)
 
     from marl_runtime.training.api import launch
     from marl_runtime.training.display import Display
@@ -63,4 +69,4 @@ def resume(
     """Go on exactly where a run stopped, or train it further."""
     from marl_runtime.training import api
 
-    api.resume(run, quiet=quiet, **_given(steps=steps, device=device) | parse_assignments(assignments or []))
+    api.resume(run, quiet=quiet, **_typed(assignments, steps=steps, device=device))

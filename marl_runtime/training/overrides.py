@@ -8,7 +8,7 @@ from typing import Any
 from marl_runtime.errors import UsageError
 
 _KEY_PART = re.compile(r""""([^"]*)"|'([^']*)'|([^.]+)""")
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_PYTHON_WORDS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -72,3 +72,11 @@ def test_new_processes_go_on_exactly_after_a_kill_and_after_sigterm(tmp_path):
         assert process.returncode == code
     assert marl("resume", run, "--set", "checkpoint_seconds=30").exit_code == 0
     assert (learned_by(run), lines_of(run)) == (learned_by(tmp_path / "whole"), lines_of(tmp_path / "whole"))
+
+
+def test_an_option_and_a_set_that_disagree_are_refused():
+    arguments = "train", SPEAKER_LISTENER, "--dry-run", "--set", "algo=ippo", "--algo"
+    assert marl(*arguments, "IPPO").exit_code == 0
+    result = marl(*arguments, "maddpg")
+    assert result.exit_code == 2
+    assert "algo is given twice" in result.output
