@@ -14,9 +14,11 @@ import torch
 
 from marl_runtime.envs.contract import Step, VectorEnv
 from marl_runtime.envs.placement import usable_cores
+from marl_runtime.envs.wording import name_agents
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.errors import Interrupted, RunError
 from marl_runtime.learners.base import Context
+from marl_runtime.learners.q_learning import VDN
 from marl_runtime.training.building import build_learners
 from marl_runtime.training.checkpoints import save_checkpoint
 from marl_runtime.training.evaluation import evaluate, evaluation_envs
@@ -76,6 +78,7 @@ class Run:
         self._began = time.perf_counter()
         self._cleanup = ExitStack()
         self._eval_env: VectorEnv | None = None
+        self._unchecked_teams = [each.reader.agents for each in self.learners if isinstance(each, VDN)]
 
     @property
     def seconds(self) -> float:
@@ -101,6 +104,7 @@ class Run:
                 observer.started(self)
                 self._cleanup.callback(observer.stopped, self)
             self._loop(stops)
+            self._warn_of_untrained()
             result = {"step": self.step, "seconds": self.seconds} | self.evaluation
             write_text(folder.result, json.dumps(result, indent=2) + "\n")
             self.is_finished = True
@@ -122,6 +126,15 @@ class Run:
                     message = f"Stopped by {signal.Signals(stops[0]).name} and saved at step {self.step:,}."
                     raise Interrupted(f"{message} To go on: marl resume {self.folder.path}", stops[0])
         self._save()
+
+    def _warn_of_untrained(self) -> None:
+        idle = [members for learner, members in self.duties if learner.learns and not learner.updates]
+        if idle:
+            logging.getLogger("marl_runtime").warning(
+                "The run ended before the first update of %s, so those weights are as they began. "
+                "Raise steps, or lower rollout_length and num_envs (PPO) or warmup_steps (off-policy).",
+                name_agents([agent for members in idle for member in members for agent in member.agents]),
+            )
 
     def _advance(self) -> None:
         self.last_step = advance(self.env, self.learners)
@@ -164,7 +177,21 @@ class Run:
         score = sum(self.evaluation[f"eval/return/{agent}"] for agent in learning)
         if not self._best or score >= self._best["score"]:
             self._best = {"score": score, "step": self.step, "weights": self.team.weights()}
+        self._warn_of_opposed_sides()
         return self.evaluation
+
+    def _warn_of_opposed_sides(self) -> None:
+        for agents in list(self._unchecked_teams):
+            gaining = [agent for agent in agents if self.evaluation[f"eval/return/{agent}"] > 0]
+            losing = [agent for agent in agents if self.evaluation[f"eval/return/{agent}"] < 0]
+            if gaining and losing:
+                self._unchecked_teams.remove(agents)
+                logging.getLogger("marl_runtime").warning(
+                    "Returns are positive for %s and negative for %s, but one mixer trains them all on their "
+                    "mean reward. If they are opponents, give each side its own `team` name.",
+                    name_agents(gaining),
+                    name_agents(losing),
+                )
 
     def _save(self) -> None:
         weights = self.team.weights()
