@@ -18,6 +18,12 @@ def load_reference(text: str) -> Any:
         raise UsageError(f"Expected 'module:name' or 'path/file.py:name', found {text!r}.")
     found: Any = _load_file(Path(home).expanduser().resolve()) if home.endswith(".py") else load_module(home)
     for part in name.split("."):
+        if home == "__main__" and not hasattr(found, part):
+            raise UsageError(
+                f"{name!r} was defined in the script or notebook that started the run, so no other program "
+                f"can import it. Move it to a file, and write file.py:{name} for {text} in the run's "
+                "config.toml and run.json."
+            )
         if not hasattr(found, part):
             public = [key for key in dir(found) if not key.startswith("_")]
             raise UsageError(f"In {home}: {unknown_name('name', part, public)}")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from marl_runtime.buffers.frames import FrameReader, Observed
 from marl_runtime.buffers.replay import Move, Replay, Sample, bytes_per_step
 from marl_runtime.buffers.returns import bootstraps, td_target
-from marl_runtime.buffers.storage import map_tensors
+from marl_runtime.buffers.storage import map_tensors, require_memory
 from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.learners.actors import Actors
@@ -205,7 +205,15 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         move, capacity = Move(self.actors.blank_actions(), outcome), settings.buffer_size
         if capacity == "auto":
             capacity = min(_AUTO_CAPACITY, _AUTO_BYTES // bytes_per_step(observed, move))
+        self._require_room_for_batch(bytes_per_step(observed, move))
         recurrent = any(group.settings.recurrent for group in self.groups)
         length = int(min(settings.sequence_length, limit)) if recurrent else 1
         burn_in = settings.burn_in if recurrent else 0
         return Replay(observed, move, capacity, self.context.num_envs, length, burn_in)
+
+    def _require_room_for_batch(self, step_bytes: int) -> None:
+        """At the least, an update holds its steps, what they reached, and the hidden units of both."""
+        units = sum(len(group.agents) * sum(group.settings.hidden) for group in self.groups)
+        steps = self.settings.batch_size
+        size = 2 * steps * (step_bytes + units * torch.float32.itemsize)
+        require_memory(size, self.context.device, f"A batch of {steps:,} steps", "Lower batch_size.")

@@ -1,10 +1,19 @@
 """Every setting that an agent can have. Nothing here imports torch."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from marl_runtime.networks.settings import ANY_CASE, Activation, NetworkSettings, Settings, Whole, Widths
+from marl_runtime.networks.settings import (
+    ANY_CASE,
+    Activation,
+    Layers,
+    NetworkSettings,
+    Settings,
+    Whole,
+    Width,
+    Widths,
+)
 
 LEARNER_WIDE = "learner-wide"
 """Marks a setting that all agents of a learner have in common. Agents that differ in one learn apart."""
@@ -16,6 +25,17 @@ Positive = Annotated[Whole, Field(ge=1)]
 Auto = Annotated[Literal["auto"], ANY_CASE]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Twin = Annotated[Literal["none", "heads", "networks"], ANY_CASE, LEARNER_WIDE]
+
+_SHARING_WORDS = {
+    "auto": "auto",
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off", "none"), False),
+}
+
+
+def _sharing(value: Any) -> Any:
+    """Taken as a policy's name, a quoted "false" would make its agents share."""
+    return _SHARING_WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
 class AgentSettings(Settings):
@@ -38,7 +58,7 @@ class FrozenSettings(AgentSettings):
 
 
 class LearningSettings(NetworkSettings, AgentSettings):
-    share: bool | str = "auto"
+    share: Annotated[bool | str, BeforeValidator(_sharing)] = "auto"
     """`"auto"`: agents with equal spaces and settings share a policy. `true` insists that the agents of this
     table do, `false` gives each its own, and any other name makes one policy of the agents that bear it."""
     team: Annotated[Label, LEARNER_WIDE] = ""
@@ -84,10 +104,10 @@ class PPOSettings(CriticSettings, LearningSettings):
     normalize_values: bool = True
     rollout_length: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
     """Steps of each env between updates. `"auto"`: 2,500 over all envs, at least 25 each, within 512 MiB."""
-    epochs: Annotated[Positive, LEARNER_WIDE] = 4
-    """Passes over each rollout."""
-    minibatches: Annotated[Positive, LEARNER_WIDE] = 4
-    """Gradient steps in each pass."""
+    epochs: Annotated[Positive, Field(le=1000), LEARNER_WIDE] = 4
+    """Passes over each rollout; at most 1,000."""
+    minibatches: Annotated[Positive, Field(le=100_000), LEARNER_WIDE] = 4
+    """Gradient steps in each pass; at most 100,000, and cut to the rollout's number of steps or chunks."""
     chunk_length: Annotated[Positive, LEARNER_WIDE] = 10
     """The most steps that a recurrent network is trained through. A rollout is cut into equal chunks."""
     gae_lambda: Annotated[Fraction, LEARNER_WIDE] = 0.95
@@ -113,10 +133,10 @@ class ReplaySettings(LearningSettings):
     shrinks, to 32 at least, so that a batch holds no more than 8 million observed numbers."""
     sequence_length: Annotated[Positive, LEARNER_WIDE] = 25
     """Recurrent learners cut episodes into windows of this many steps, or of the time limit if shorter."""
-    burn_in: Annotated[Count, LEARNER_WIDE] = 10
+    burn_in: Annotated[Count, Field(le=100_000), LEARNER_WIDE] = 10
     """Earlier steps replayed before a window, to warm the memory up."""
-    updates_per_step: Annotated[Rate, LEARNER_WIDE] = 0.04
-    """Updates for each env step, however many envs there are."""
+    updates_per_step: Annotated[Rate, Field(le=100), LEARNER_WIDE] = 0.04
+    """Updates for each env step, however many envs there are; at most 100."""
     warmup_steps: Annotated[Count, LEARNER_WIDE] = 1000
     """Env steps of random play before the first update."""
     tau: Annotated[Fraction, LEARNER_WIDE] = 0.02
@@ -184,12 +204,14 @@ class SACSettings(ActorCriticSettings):
 
 
 class QSettings(ReplaySettings):
+    normalize_values: Annotated[bool, LEARNER_WIDE] = False
+    """As above. A Q-learner's agents have one loss, so they have this in common."""
     double_q: Annotated[bool, LEARNER_WIDE] = True
     """Choose the next action with the trained network, and value it with the target."""
 
 
 class QMixSettings(QSettings):
-    mixer_width: Annotated[Positive, LEARNER_WIDE] = 32
+    mixer_width: Annotated[Width, LEARNER_WIDE] = 32
     """Width of the mixer's hidden layer."""
-    hypernet_hidden: Annotated[tuple[Positive, ...], LEARNER_WIDE] = (64,)
+    hypernet_hidden: Annotated[Layers, LEARNER_WIDE] = (64,)
     """Hidden layers of the networks that make the mixer's weights; may be empty."""

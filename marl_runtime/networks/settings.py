@@ -1,8 +1,13 @@
 """The settings that shape a network."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+_WITH_EXPONENT = re.compile(r"\s*(\d+\.?\d*|\.\d+)[eE][+-]?\d+\s*")
+# 64,64 or (64, 64), but not 1,024.
+_TYPED_WIDTHS = re.compile(r"[\[(]?[1-9]\d*(, *[1-9]\d*)+[\])]?|[\[(][1-9]\d*,?[\])]")
 
 
 def _fold_case(value: Any) -> Any:
@@ -12,14 +17,24 @@ def _fold_case(value: Any) -> Any:
 def _whole_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
-    return float(value) if isinstance(value, str) and "e" in value.lower() else value
+    return float(value) if isinstance(value, str) and _WITH_EXPONENT.fullmatch(value) else value
+
+
+def _listed_widths(value: Any) -> Any:
+    """A bare 128 is refused: it could mean one layer, or that width for each."""
+    if isinstance(value, str) and _TYPED_WIDTHS.fullmatch(value):
+        return re.findall(r"\d+", value)
+    if isinstance(value, str | int | float):
+        raise ValueError("a list with a width for each layer, such as [128] or [128, 128]")
+    return value
 
 
 ANY_CASE = BeforeValidator(_fold_case)
 Whole = Annotated[int, BeforeValidator(_whole_number)]
 """An integer, which may be written as 2e6."""
 Width = Annotated[Whole, Field(ge=1, le=16_384)]
-Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
+Layers = Annotated[tuple[Width, ...], Field(max_length=64), BeforeValidator(_listed_widths)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64), BeforeValidator(_listed_widths)]
 Activation = Annotated[Literal["tanh", "relu", "elu", "gelu", "silu"], ANY_CASE]
 
 
@@ -33,7 +48,8 @@ class Settings(BaseModel):
 
 class NetworkSettings(Settings):
     hidden: Widths = (64, 64)
-    """Widths of the hidden layers. A recurrent core is as wide as the last."""
+    """Widths of the hidden layers. A recurrent core is as wide as the last. With the core, they may hold
+    at most 50 million weights."""
     activation: Activation = "tanh"
     """Follows each hidden layer."""
     rnn: Annotated[Literal["none", "gru", "lstm"], ANY_CASE] = "none"

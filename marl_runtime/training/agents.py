@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import Any
 
 from marl_runtime.envs.contract import AgentID, EnvSpec
@@ -10,10 +11,13 @@ from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
 from marl_runtime.training.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from marl_runtime.training.config import Rule, validated
-from marl_runtime.training.presets import fitted_to, preset
+from marl_runtime.training.presets import fitted_to, is_particle_world, preset
 
 _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
+_MOST_WEIGHTS = 50_000_000
+# The settings in which the algorithms of one learner differ.
+_NAMING_KEYS = ("rnn", "critic_input", "share", "twin", "policy_delay", "target_noise")
 
 
 def matching_agents(pattern: str | None, agents: Sequence[AgentID]) -> list[AgentID]:
@@ -34,13 +38,16 @@ def matching_agents(pattern: str | None, agents: Sequence[AgentID]) -> list[Agen
 def resolve_agents(rules: Sequence[Rule], spec: EnvSpec) -> dict[AgentID, AgentSettings]:
     _check_names(spec)
     matches = [(rule, matching_agents(rule.pattern, spec.agents)) for rule in rules]
-    written: dict[AgentID, dict[str, Any]] = {agent: {"algo": DEFAULT_ALGORITHM} for agent in spec.agents}
+    written: dict[AgentID, dict[str, Any]] = {agent: {} for agent in spec.agents}
     for rule, agents in matches:
         for agent in agents:
-            written[agent] |= rule.values
+            written[agent] = _overlaid(written[agent], rule.values, spec)
+    written = {agent: {"algo": DEFAULT_ALGORITHM} | values for agent, values in written.items()}
     for rule, agents in matches:
         _check_keys_apply(rule, {written[agent]["algo"] for agent in agents})
-    settings = {agent: _settings_of(agent, values, spec) for agent, values in written.items()}
+    settings = _with_presets(written, spec)
+    for agent, each in settings.items():
+        _check_trainable(agent, each, spec)
     insisting = {agent for agent, each in settings.items() if getattr(each, "share", None) is True}
     for agent in insisting:
         settings[agent] = settings[agent].model_copy(update={"share": "auto"})
@@ -72,22 +79,57 @@ def group_agents(settings: dict[AgentID, AgentSettings], spec: EnvSpec) -> dict[
     return named
 
 
-def _settings_of(agent: AgentID, written: dict[str, Any], spec: EnvSpec) -> AgentSettings:
-    algorithm, whose = ALGORITHMS[written["algo"]], f" for agent {agent!r}"
-    own = algorithm.defaults | {
-        key: value for key, value in written.items() if key in algorithm.settings.model_fields
+def _overlaid(earlier: dict[str, Any], later: dict[str, Any], spec: EnvSpec) -> dict[str, Any]:
+    """A new algorithm also replaces what only spells the old one out, as a run's config.toml does."""
+    if "algo" in earlier and later.get("algo", earlier["algo"]) != earlier["algo"]:
+        old = ALGORITHMS[earlier["algo"]]
+        usual = {key: field.default for key, field in old.settings.model_fields.items()}
+        usual |= preset(old, False, is_particle_world(spec))
+        spelt_out = [key for key in _NAMING_KEYS if key in usual and earlier.get(key) == usual[key]]
+        earlier = {key: value for key, value in earlier.items() if key not in spelt_out}
+    return earlier | later
+
+
+def _with_presets(written: dict[AgentID, dict[str, Any]], spec: EnvSpec) -> dict[AgentID, AgentSettings]:
+    """One recurrent agent gives its team the recurrent schedule: with two, they would learn apart."""
+    bare = {agent: _settings_of(agent, values, {}) for agent, values in written.items()}
+    teams = {
+        agent: (ALGORITHMS[each.algo].learner, type(each), getattr(each, "team", ""))
+        for agent, each in bare.items()
     }
-    recurrent = getattr(validated(algorithm.settings, own, whose), "recurrent", False)
-    particles = spec.compiled or spec.name.startswith(("mpe/", "mpe_original/", "simple_"))
-    settings = validated(
-        algorithm.settings, fitted_to(spec, preset(algorithm, recurrent, particles), algorithm) | own, whose
-    )
-    if spec.turn_based and isinstance(settings, LearningSettings) and algorithm.learner != "PPO":
+    recurrent = {teams[agent] for agent, each in bare.items() if getattr(each, "recurrent", False)}
+    particles, settings = is_particle_world(spec), {}
+    for agent, values in written.items():
+        algorithm = ALGORITHMS[values["algo"]]
+        tuned = fitted_to(spec, preset(algorithm, teams[agent] in recurrent, particles), algorithm)
+        settings[agent] = _settings_of(agent, values, tuned)
+    return settings
+
+
+def _settings_of(agent: AgentID, written: dict[str, Any], tuned: dict[str, Any]) -> AgentSettings:
+    algorithm = ALGORITHMS[written["algo"]]
+    own = {key: value for key, value in written.items() if key in algorithm.settings.model_fields}
+    return validated(algorithm.settings, tuned | algorithm.defaults | own, f" for agent {agent!r}")
+
+
+def _check_trainable(agent: AgentID, settings: AgentSettings, spec: EnvSpec) -> None:
+    if not isinstance(settings, LearningSettings):
+        return
+    gates = {"none": 0, "gru": 6, "lstm": 8}[settings.rnn] * settings.rnn_layers
+    for key, core in (("hidden", gates), ("critic_hidden", gates), ("hypernet_hidden", 0)):
+        widths = getattr(settings, key, ())
+        if widths and widths != "auto":
+            weights = sum(one * other for one, other in pairwise(widths)) + core * widths[-1] ** 2
+            if weights > _MOST_WEIGHTS:
+                raise UsageError(
+                    f"{key} = {list(widths)} gives agent {agent!r} a network of {weights:,} weights; "
+                    f"the limit is {_MOST_WEIGHTS:,}."
+                )
+    if spec.turn_based and ALGORITHMS[settings.algo].learner != "PPO":
         raise UsageError(
             f"{settings.algo} needs simultaneous actions, but {spec.name} is turn-based. "
             f"Give agent {agent!r} mappo, ippo, rmappo or rippo."
         )
-    return settings
 
 
 def _check_names(spec: EnvSpec) -> None:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from marl_runtime import mpe
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.learners.settings import (
@@ -38,6 +39,11 @@ _PARTICLES: Preset = {
     TD3Settings: {"twin": "heads"},
     SACSettings: {"twin": "heads"},
 }
+
+
+def is_particle_world(spec: EnvSpec) -> bool:
+    names = spec.name, f"mpe/{spec.name}"
+    return spec.compiled or spec.name.startswith("mpe/") or any(map(mpe.find_scenario, names))
 
 
 def preset(algorithm: Algorithm, recurrent: bool, particles: bool) -> dict[str, Any]:

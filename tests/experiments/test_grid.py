@@ -41,6 +41,11 @@ def test_an_agents_table_wins_over_a_varied_default(jobs):
     ]
 
 
+def test_a_varied_algorithm_replaces_what_spells_out_the_files_own(jobs):
+    found = jobs(HEAD + 'algo = "mappo"\nrnn = "none"\n[grid]\nalgo = ["mappo", "rmappo"]')
+    assert [job.resolved["rnn"] for job in found.values()] == ["none", "gru"]
+
+
 def test_settings_that_go_together_form_one_axis(jobs):
     axis = (
         '[[grid.method]]\nname = "long"\nalgo = "iql"\nsteps = 9\n[[grid.method]]\nalgo = "ippo"\nclip = 0.3'

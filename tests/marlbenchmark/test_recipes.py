@@ -104,7 +104,7 @@ def test_no_preset_can_change_a_recipe(name, monkeypatch):
     not_in_a_recipe = {"team", "init_from", "source_agent", "encoder"}
     # Any of these values that reached an agent would be refused.
     spoilt = dict.fromkeys(fields.keys() - not_in_a_recipe, object())
-    monkeypatch.setattr(agents, "preset", lambda *_: spoilt)
+    monkeypatch.setattr(agents, "fitted_to", lambda *_: spoilt)
     assert plan_of(line) == expected
 
 

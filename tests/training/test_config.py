@@ -1,4 +1,5 @@
 import tomllib
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from marl_runtime.training.config import make_config
 from marl_runtime.training.config_file import read_config, resolved_toml
 from marl_runtime.training.overrides import parse_assignments
 from tests.harness import Harness
+from tests.tasks import Ragged
 
 SPEAKER_LISTENER, TAG = "mpe/simple_speaker_listener", "mpe/simple_tag"
 FILE = """\
@@ -83,6 +85,8 @@ def test_a_syntax_error_names_its_file_and_line(tmp_path):
     [
         ({}, {"adversary": 3, "agent_0": 1}),
         ({"share": False}, {"adversary_0": 1, "adversary_1": 1, "adversary_2": 1, "agent_0": 1}),
+        ({"share": "False"}, {"adversary_0": 1, "adversary_1": 1, "adversary_2": 1, "agent_0": 1}),
+        ({"share": "Auto"}, {"adversary": 3, "agent_0": 1}),
         ({"agents": {"adversary_2": {"lr": 1}}}, {"adversary": 2, "adversary_2": 1, "agent_0": 1}),
         ({"agents": {"adv*": {"share": True}, "agent*": {"share": True}}}, {"adversary": 3, "agent_0": 1}),
         ({"agents": {"*y_[02]": {"share": "wings"}}}, {"wings": 2, "adversary_1": 1, "agent_0": 1}),
@@ -98,6 +102,7 @@ def test_agents_learn_apart_when_their_team_or_schedule_differs():
         return [len(learner.reader.agents) for learner in Harness(TAG, algo="qmix", **settings).learners]
 
     assert sizes(agents={"agent_0": {"lr": 0.1, "hidden": [8]}}) == [4]
+    assert sizes(agents={"agent_0": {"normalize_values": True}}) == [3, 1]
     assert sizes(agents={"agent_0": {"team": "prey"}}) == sizes(agents={"agent_0": {"gamma": 0.5}}) == [3, 1]
 
 
@@ -127,6 +132,17 @@ def test_agents_learn_apart_when_their_team_or_schedule_differs():
             r"replay buffer of 1,000,000,000,000 steps needs [\d,.]+ GiB",
         ),
         (TAG, {"rollout_length": 1e10}, r"rollout of .* needs [\d,.]+ GiB"),
+        (TAG, {"algo": "maddpg", "batch_size": 1e12}, "batch of 1,000,000,000,000 steps.*Lower batch_size"),
+        (TAG, {"algo": "maddpg", "updates_per_step": 1e6}, "updates_per_step.* 100"),
+        (TAG, {"algo": "qmix", "mixer_width": 1e9}, "mixer_width.* 16384"),
+        (TAG, {"epochs": 1e9}, "epochs.* 1000"),
+        (TAG, {"minibatches": 1e9}, "minibatches.* 100000"),
+        (TAG, {"hidden": [16384, 16384]}, "268,435,456 weights; the limit is 50,000,000"),
+        (TAG, {"algo": "rmappo", "critic_hidden": [10_000]}, "critic_hidden.*600,000,000 weights"),
+        (TAG, {"hidden": 128}, r"such as \[128\] or \[128, 128\]"),
+        (TAG, {"hidden": "1,024"}, "a width for each layer"),
+        (TAG, {"steps": "twelve"}, "steps = 'twelve'.*integer"),
+        ("__main__:make_doors", {}, "script or notebook.*file.py:make_doors"),
         (TAG, {"num_envs": 1e9}, "GiB"),
         (TAG, {"device": "cuda:99"}, "CUDA devices"),
         ("classic/tictactoe", {"algo": "maddpg"}, "maddpg needs simultaneous actions.*turn-based"),
@@ -137,3 +153,43 @@ def test_a_bad_config_is_refused_by_name_and_leaves_no_folder(tmp_path, scenario
     with pytest.raises(UsageError, match=message):
         train(scenario, out=tmp_path / "run", quiet=True, **settings)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("typed", ["[64, 32]", "64,32", "64, 32", "(64,32)"])
+def test_widths_as_people_type_them(typed):
+    _, agents, _ = resolved(
+        {"scenario": TAG}, parse_assignments([f"hidden={typed}", f"critic_hidden={typed}"])
+    )
+    assert (agents["agent_0"].hidden, agents["agent_0"].critic_hidden) == ((64, 32), (64, 32))
+
+
+def test_one_recurrent_agent_does_not_split_its_team():
+    def learners(**mortal):
+        return Harness(Ragged, algo="maddpg", buffer_size=100, agents={"mortal": mortal}).learners
+
+    assert [each.settings.batch_size for each in learners(rnn="gru")] == [800]
+    assert [each.settings.batch_size for each in learners(rnn="gru", team="lone")] == [800, 256]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("mappo", "rmappo"), ("rmappo", "ippo"), ("ippo", "happo"), ("maddpg", "matd3"), ("rmatd3", "maddpg")],
+)
+def test_another_algorithm_over_a_runs_config_is_that_algorithm(old, new):
+    run, agents, _ = resolved({"scenario": TAG, "algo": old})
+    saved = tomllib.loads(resolved_toml(run, agents))
+    assert resolved(saved, {"algo": new})[1] == resolved({"scenario": TAG, "algo": new})[1]
+
+
+def test_another_algorithm_keeps_what_was_really_chosen():
+    chosen = {"scenario": TAG, "algo": "rmappo", "rnn": "lstm", "agents": {"agent_0": {"rnn": "none"}}}
+    assert [each.rnn for each in resolved(chosen, {"algo": "rmaddpg"})[1].values()] == ["lstm"] * 3 + ["none"]
+
+
+@pytest.mark.parametrize(
+    ("name", "gamma"),
+    [("simple_tag_v4", 0.92), ("collect_treasure", 0.92), ("simple_grid:make", 0.99), ("simple_doors", 0.99)],
+)
+def test_only_particle_worlds_get_their_presets(name, gamma):
+    spec = replace(make_vec_env(TAG).spec, name=name, compiled=False)
+    assert resolve_agents((), spec)["agent_0"].gamma == gamma

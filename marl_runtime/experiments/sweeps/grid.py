@@ -130,9 +130,9 @@ def _config(base: dict[str, Any], choices: tuple[_Choice, ...], folder: Path) ->
     """A varied setting takes the place of the file's own, so an agent's table still wins over it."""
     _require_distinct(key for choice in choices for key, _ in _leaves(choice.layer))
     varied: dict[str, Any] = {}
-    tables: list[dict[str, Any]] = []
+    tables: list[dict[str, Any]] = [{"agents": base.get("agents", {})}]
     for choice in choices:
         own = dict(choice.layer)
         tables.append({key: own.pop(key) for key in ("env", "agents") if key in own})
         varied |= own
-    return make_config(*(anchored(layer, folder) for layer in [base | varied, *tables]))
+    return make_config(*(anchored(layer, folder) for layer in [base | {"agents": {}}, varied, *tables]))
