@@ -11,7 +11,7 @@ from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
 from marl_runtime.training.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from marl_runtime.training.config import Rule, validated
-from marl_runtime.training.presets import fitted_to, is_particle_world, preset
+from marl_runtime.training.presets import default_side, fitted_to, is_particle_world, preset
 
 _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
@@ -102,7 +102,8 @@ def _with_presets(written: dict[AgentID, dict[str, Any]], spec: EnvSpec) -> dict
     for agent, values in written.items():
         algorithm = ALGORITHMS[values["algo"]]
         tuned = fitted_to(spec, preset(algorithm, teams[agent] in recurrent, particles), algorithm)
-        settings[agent] = _settings_of(agent, values, tuned)
+        side = default_side(agent, algorithm) if particles else {}
+        settings[agent] = _settings_of(agent, values, tuned | side)
     return settings
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from marl_runtime import mpe
-from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.learners.settings import (
     AgentSettings,
@@ -44,6 +44,12 @@ _PARTICLES: Preset = {
 def is_particle_world(spec: EnvSpec) -> bool:
     names = spec.name, f"mpe/{spec.name}"
     return spec.compiled or spec.name.startswith("mpe/") or any(map(mpe.find_scenario, names))
+
+
+def default_side(agent: AgentID, algorithm: Algorithm) -> dict[str, str]:
+    """A mixer fits its agents' mean reward, so the MPE's adversaries must have one of their own."""
+    opposed = "adversary" in str(agent) or str(agent).startswith("eve_")
+    return {"team": "adversaries"} if opposed and algorithm.learner in ("VDN", "QMIX") else {}
 
 
 def preset(algorithm: Algorithm, recurrent: bool, particles: bool) -> dict[str, Any]:

@@ -98,12 +98,13 @@ def test_who_shares_with_whom(settings, expected):
 
 
 def test_agents_learn_apart_when_their_team_or_schedule_differs():
-    def sizes(**settings):
-        return [len(learner.reader.agents) for learner in Harness(TAG, algo="qmix", **settings).learners]
+    def sizes(scenario="mpe/simple_spread", **own):
+        harness = Harness(scenario, algo="qmix", agents={"agent_0": own})
+        return [len(learner.reader.agents) for learner in harness.learners]
 
-    assert sizes(agents={"agent_0": {"lr": 0.1, "hidden": [8]}}) == [4]
-    assert sizes(agents={"agent_0": {"normalize_values": True}}) == [3, 1]
-    assert sizes(agents={"agent_0": {"team": "prey"}}) == sizes(agents={"agent_0": {"gamma": 0.5}}) == [3, 1]
+    assert sizes(lr=0.1, hidden=[8]) == [3]
+    assert sizes(team="alone") == sizes(gamma=0.5) == [1, 2]
+    assert sizes(TAG) == [3, 1]  # Opponents never share a mixer unless they are told to.
 
 
 @pytest.mark.parametrize(
