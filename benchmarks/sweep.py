@@ -1,6 +1,6 @@
 """Times one sweep of 2 algorithms x 3 seeds on one core and on several. Linux only.
 
-python benchmarks/sweep.py [--cores 2] [--steps 120000]
+python benchmarks/sweep.py [--cores 2] [--steps 250000]
 """
 
 import argparse
@@ -44,7 +44,7 @@ def main() -> None:
     usable = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=2, choices=range(2, len(usable) + 1))
-    parser.add_argument("--steps", type=int, default=120_000)
+    parser.add_argument("--steps", type=int, default=250_000)
     arguments = parser.parse_args()
     with TemporaryDirectory() as home:
         timed_sweep(Path(home, "warm"), 5000, [0], usable)  # Fills Numba's cache.
