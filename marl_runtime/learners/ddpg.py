@@ -19,10 +19,7 @@ class DDPG(ActorCritic[DDPGSettings]):
 
     def __init__(self, groups: Sequence[Group[DDPGSettings]], context: Context) -> None:
         super().__init__(groups, context)
-        self._target_policies = [
-            self.add_target(group.policy, optimiser)
-            for group, optimiser in zip(groups, self.optimisers, strict=True)
-        ]
+        self._target_policies = self.add_policy_targets()
 
     def explore(self, group: Group[DDPGSettings], outputs: Tensor) -> Tensor:
         head = group.policy.head

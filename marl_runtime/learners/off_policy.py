@@ -109,6 +109,10 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self.targets.append(target)
         return target.network
 
+    def add_policy_targets(self) -> list[Policy]:
+        pairs = zip(self.groups, self.optimisers, strict=True)
+        return [self.add_target(group.policy, optimiser) for group, optimiser in pairs]
+
     def follow_targets(self, policy_updates: int) -> None:
         if policy_updates % self.settings.target_interval == 0:
             for target in self.targets:

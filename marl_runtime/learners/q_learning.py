@@ -25,10 +25,7 @@ class IQL(OffPolicy[QSettings]):
 
     def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
         super().__init__(groups, context, reader_for(groups, self.MIXER_INPUTS, context))
-        self._target_policies = [
-            self.add_target(group.policy, optimiser)
-            for group, optimiser in zip(groups, self.optimisers, strict=True)
-        ]
+        self._target_policies = self.add_policy_targets()
         self.parts["scales"] = self._make_targets = TargetMaker(1, self.settings).to(context.device)
 
     def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
