@@ -40,6 +40,8 @@ class EnvSpec:
     compiled: bool = False
     state_fault: str | None = None
     """What went wrong, where the env has a `state()` that does not work."""
+    common_reward: bool = False
+    """The env declares that all agents earn one team reward, which goes on after an agent's own end."""
 
 
 @dataclass(slots=True)
@@ -74,7 +76,7 @@ class Step:
     current: Frame
     """What to act on next. It may be `reached` itself when no agent has ended."""
     rewards: dict[AgentID, np.ndarray]
-    """Float32 (E,), earned on this step, on or off turn. Exactly 0 for an absent agent."""
+    """Float32 (E,): all that the env paid on this step, also to an agent that is off turn or absent."""
     terminations: Flags
     """True only on the step at which the agent ends; so is `truncations`."""
     truncations: Flags

@@ -45,6 +45,7 @@ def probe(env: Any, name: str) -> EnvSpec:
     with probing(name, "reading its agents and spaces"):
         adapter = adapt(env)
         observation_spaces, action_spaces = declared_spaces(adapter)
+        common_reward = adapter.common_reward
     with probing(name, "reset()"):
         first = adapter.reset(0, None)
         state = _StateWatch(adapter, observation_spaces)
@@ -78,6 +79,7 @@ def probe(env: Any, name: str) -> EnvSpec:
         turn_based=adapter.turn_based,
         max_steps=adapter.time_limit,
         state_fault=state.fault,
+        common_reward=common_reward,
     )
 
 

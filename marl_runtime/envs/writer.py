@@ -53,14 +53,15 @@ class Writer:
 
     def results(self, index: int, outcome: Outcome) -> None:
         """Store the rewards and the flags of a step."""
-        storage, present, given = self._storage, outcome.present, outcome.rewards
-        rewards = [given.get(agent) for agent in present]
+        storage, given = self._storage, outcome.rewards
+        rewards = [given.get(agent) for agent in self._agents]
         if not _NUMBERS.issuperset(map(type, rewards)):
-            rewards = [self._reward(agent, given) for agent in present]
-        if present == self._agents:
-            storage.rewards[:, index] = rewards
-        else:
-            storage.rewards[[self._columns[agent] for agent in present], index] = rewards
+            present = set(outcome.present)
+            rewards = [
+                0.0 if reward is None and agent not in present else self._reward(agent, given)
+                for agent, reward in zip(self._agents, rewards, strict=True)
+            ]
+        storage.rewards[:, index] = rewards
         if outcome.terminated:
             self._mark(storage.terminations, index, outcome.terminated)
         if outcome.truncated:
@@ -113,6 +114,8 @@ class Writer:
             raise EnvError(f"agent {error} is in the episode but not in possible_agents.") from None
 
     def _reward(self, agent: AgentID, given: Any) -> float:
+        if type(given.get(agent)) in _NUMBERS:
+            return given[agent]
         if agent not in given:
             # Leaving out a zero is common. A key that names nobody is more likely a misspelt agent.
             if any(key not in self._columns for key in given):

@@ -122,12 +122,16 @@ class Vanishing(Clock):
 
 
 @pytest.mark.parametrize(
-    "factory",
-    [clock(lives={"a": [(0, 3)], "b": [(0, None)]}, limit=10), Lingering, lambda: Vanishing(limit=10)],
+    ("factory", "paid_later"),
+    [
+        (clock(lives={"a": [(0, 3)], "b": [(0, None)]}, limit=10), 0),
+        (Lingering, 1),
+        (lambda: Vanishing(limit=10), 0),
+    ],
 )
-def test_nothing_is_paid_after_death(build, factory):
+def test_an_agent_ends_once_and_gets_what_the_env_goes_on_paying(build, factory, paid_later):
     steps = idle_steps(build(factory), 10)
-    assert column(steps, lambda s: s.rewards["a"]) == [1, 1, 1] + [0] * 7
+    assert column(steps, lambda s: s.rewards["a"]) == [1, 1, 1] + [paid_later] * 7
     assert (
         column(steps, lambda s: s.terminations["a"] | s.truncations["a"])
         == [False, False, True] + [False] * 7

@@ -16,7 +16,7 @@ _REWARD = spaces.Box(-np.inf, np.inf, (), np.float32)
 
 
 class TransformReward(VectorWrapper):
-    """`function` maps one agent's rewards (E,) to new ones. An absent agent still gets exactly 0."""
+    """`function` maps one agent's rewards (E,) to new ones. An absent agent that is not paid keeps its 0."""
 
     def __init__(
         self, env: VectorEnv, function: Callable[[np.ndarray], Any], *, agents: Agents = None
@@ -28,8 +28,9 @@ class TransformReward(VectorWrapper):
         step = self.env.step(actions)
         rewards = dict(step.rewards)
         for agent in self.agents:
+            paid = step.reached.alive[agent] | (rewards[agent] != 0)
             result = self._function(rewards[agent])
-            rewards[agent] = self._checked("reward", agent, _REWARD, result, step.reached.alive[agent])
+            rewards[agent] = self._checked("reward", agent, _REWARD, result, paid)
         return replace(step, rewards=rewards)
 
 
