@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import readable
 from marl_runtime.training.config import RunSettings, make_config
-from marl_runtime.training.config_file import read_config
+from marl_runtime.training.config_file import read_run_config
 from marl_runtime.training.run_folder import RunFolder
 
 Folder: TypeAlias = str | os.PathLike[str]
@@ -55,7 +55,7 @@ def saved_settings(run: Folder, env_options: Mapping[str, Any] | None = None) ->
     """The run's settings, with `env_options` laid over those that it was trained with."""
     folder = RunFolder(run)
     folder.read_description()
-    settings = make_config(read_config(folder.config), {"env": env_options or {}}).run
+    settings = make_config(read_run_config(folder), {"env": env_options or {}}).run
     if env_options and settings.compiled:
         # The compiled env may not cover the new options.
         return settings.model_copy(update={"compiled": "auto"})
@@ -64,7 +64,9 @@ def saved_settings(run: Folder, env_options: Mapping[str, Any] | None = None) ->
 
 def comparable_settings(config: Mapping[str, Any]) -> dict[str, str]:
     """A resolved `config.toml` as a text for each setting, such as "speaker_0: 16, listener_0: 64"."""
-    settings = {key: value_text(value) for key, value in config.items() if key not in ("env", "agents")}
+    settings = {
+        key: value_text(value) for key, value in config.items() if key not in ("format", "env", "agents")
+    }
     settings |= {f"env.{key}": value_text(value) for key, value in sorted(config.get("env", {}).items())}
     tables = config.get("agents", {})
     for key in dict.fromkeys(key for table in tables.values() for key in table):

@@ -17,7 +17,7 @@ from marl_runtime.learners.settings import FrozenSettings
 from marl_runtime.training.building import build_team
 from marl_runtime.training.checkpoints import load_checkpoint
 from marl_runtime.training.config import Config, make_config
-from marl_runtime.training.config_file import read_config, resolved_toml
+from marl_runtime.training.config_file import read_config, read_run_config, resolved_toml
 from marl_runtime.training.display import Display
 from marl_runtime.training.process import keep_freed_memory, torch_threads
 from marl_runtime.training.run import Observer, Run
@@ -104,7 +104,7 @@ def resume(run: Folder, *, quiet: bool = False, observers: Sequence[Observer] = 
     folder = RunFolder(run)
     folder.require_run()
     with folder.locked():
-        plan, checkpoint, saved = make_plan(make_config(read_config(folder.config), changes)), None, None
+        plan, checkpoint, saved = make_plan(make_config(read_run_config(folder), changes)), None, None
         if folder.description.exists():
             _warn_of_other_versions(folder.read_description()["libraries"])
             checkpoint = load_checkpoint(folder)
@@ -116,8 +116,7 @@ def resume(run: Folder, *, quiet: bool = False, observers: Sequence[Observer] = 
             saved = folder
         with _built(plan, [*observers] if quiet else [Display(), *observers], saved) as (built, env_seed):
             folder.result.unlink(missing_ok=True)
-            if changes:
-                write_text(folder.config, _config_text(plan))
+            write_text(folder.config, _config_text(plan))
             return _train(built, folder, env_seed, checkpoint)
 
 
@@ -150,8 +149,8 @@ def _resumed_team(folder: RunFolder, plan: Plan) -> Team:
 
 
 def _train(run: Run, folder: RunFolder, env_seed: int, checkpoint: dict[str, Any] | None) -> Result:
-    if checkpoint is None:
-        write_text(folder.description, json.dumps(describe_run(run.team, run.env), indent=1) + "\n")
+    began_with = {"libraries": folder.read_description()["libraries"]} if checkpoint else {}
+    write_text(folder.description, json.dumps(describe_run(run.team, run.env) | began_with, indent=1) + "\n")
     run.train(folder, env_seed, checkpoint)
     return Result(folder.path, run.step, run.seconds, run.evaluation)
 

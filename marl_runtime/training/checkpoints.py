@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_runtime.errors import RunError
+from marl_runtime.training.migrations import format_1
 from marl_runtime.training.run_folder import RunFolder, writing
 from marl_runtime.training.tensor_files import read_tensors, write_tensors
 
@@ -27,7 +28,7 @@ def load_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
     damaged: dict[Path, RunError] = {}
     for path in _newest_first(folder):
         try:
-            state = read_tensors(path)
+            state = read_tensors(path, format_1.checkpoint)
         except RunError as error:
             damaged[path] = error
             continue

@@ -90,6 +90,7 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
     rules = []
     for layer in layers:
         values = anchored(layer, Path.cwd())
+        values.pop("format", None)
         options, tables = _table(values.pop("env", {}), "env"), _table(values.pop("agents", {}), "agents")
         run["env"] |= {key: None if _is_none(value) else value for key, value in options.items()}
         run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}

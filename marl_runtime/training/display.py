@@ -36,7 +36,9 @@ def team_table(run: Run) -> Table:
 def headline(run: Run) -> str:
     env, settings = run.env, run.settings
     where = "compiled" if env.spec.compiled else f"on {env.workers} workers" if env.workers else "in process"
-    return f"{env.spec.name}: {env.num_envs:,} envs, {where}; {settings.steps:,} steps; seed {settings.seed}"
+    parts = [f"{env.num_envs:,} envs, {where}", f"{settings.steps:,} steps", f"seed {settings.seed}"]
+    presets = dict.fromkeys(getattr(agent, "preset", None) for agent in run.plan.agents.values())
+    return f"{env.spec.name}: " + "; ".join(parts + [f"preset {name}" for name in presets if name])
 
 
 class Display(Observer):

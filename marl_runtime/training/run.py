@@ -18,7 +18,6 @@ from marl_runtime.envs.wording import name_agents
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.errors import Interrupted, RunError
 from marl_runtime.learners.base import Context
-from marl_runtime.learners.q_learning import VDN
 from marl_runtime.training.building import build_learners
 from marl_runtime.training.checkpoints import save_checkpoint
 from marl_runtime.training.evaluation import evaluate, evaluation_envs
@@ -78,7 +77,6 @@ class Run:
         self._began = time.perf_counter()
         self._cleanup = ExitStack()
         self._eval_env: VectorEnv | None = None
-        self._unchecked_teams = [each.reader.agents for each in self.learners if isinstance(each, VDN)]
 
     @property
     def seconds(self) -> float:
@@ -177,21 +175,7 @@ class Run:
         score = sum(self.evaluation[f"eval/return/{agent}"] for agent in learning)
         if not self._best or score >= self._best["score"]:
             self._best = {"score": score, "step": self.step, "weights": self.team.weights()}
-        self._warn_of_opposed_sides()
         return self.evaluation
-
-    def _warn_of_opposed_sides(self) -> None:
-        for agents in list(self._unchecked_teams):
-            gaining = [agent for agent in agents if self.evaluation[f"eval/return/{agent}"] > 0]
-            losing = [agent for agent in agents if self.evaluation[f"eval/return/{agent}"] < 0]
-            if gaining and losing:
-                self._unchecked_teams.remove(agents)
-                logging.getLogger("marl_runtime").warning(
-                    "Returns are positive for %s and negative for %s, but one mixer trains them all on their "
-                    "mean reward. If they are opponents, give each side its own `team` name.",
-                    name_agents(gaining),
-                    name_agents(losing),
-                )
 
     def _save(self) -> None:
         weights = self.team.weights()
@@ -216,9 +200,10 @@ class Run:
     def _restore(self, state: dict[str, Any]) -> None:
         self.step, self.evaluation, self._best = state["step"], state["evaluation"], state["best"]
         self._totals[:] = state["totals"]
+        migrate = state.get("migrate_learner")
         try:
             for learner, saved in zip(self.learners, state["learners"], strict=True):
-                learner.load_state_dict(saved)
+                learner.load_state_dict(migrate(saved, learner) if migrate else saved)
         except (KeyError, ValueError, RuntimeError) as error:
             raise RunError(
                 f"The checkpoint does not fit {self.folder.config}. Was it edited? {error}"

@@ -12,8 +12,8 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from marl_runtime.errors import RunError, UsageError
+from marl_runtime.training.migrations import format_1, migrated
 
-FORMAT = 1
 _PARTIAL = ".partial"
 
 
@@ -119,8 +119,4 @@ class RunFolder:
             raise RunError(f"The run in {self.path} has saved nothing yet. Use `marl resume`.") from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise RunError(f"{self.description} is damaged: {error}") from None
-        if found != FORMAT:
-            raise RunError(
-                f"{self.path} has format {found}, but this version reads {FORMAT}. Upgrade marl-runtime."
-            )
-        return description
+        return migrated(description, found, format_1.description, self.description)

@@ -12,7 +12,8 @@ from marl_runtime.errors import RunError
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.settings import NetworkSettings
 from marl_runtime.training.algorithms import ALGORITHMS
-from marl_runtime.training.run_folder import FORMAT, RunFolder
+from marl_runtime.training.migrations import FORMAT, format_1
+from marl_runtime.training.run_folder import RunFolder
 from marl_runtime.training.spaces_json import space_from_json, space_to_json
 from marl_runtime.training.team import Member, Team
 from marl_runtime.training.tensor_files import read_tensors
@@ -47,7 +48,7 @@ def load_team(run: str | os.PathLike[str], which: str = "last") -> Team:
     team, path = described_team(folder), folder.policy(which)
     if not path.exists():
         raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
-    weights = read_tensors(path)
+    weights = read_tensors(path, format_1.policies)
     for member in team.members:
         if member.policy is not None:
             try:

@@ -3,6 +3,8 @@
 import pickle
 import zipfile
 import zlib
+from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 
 from marl_runtime.errors import RunError
+from marl_runtime.training.migrations import FORMAT, migrated
 from marl_runtime.training.run_folder import replacing
 
 _ARRAY = "numpy array"
@@ -45,9 +48,11 @@ def _unpack(value: Any) -> Any:
     return type(value)(map(_unpack, value)) if isinstance(value, list | tuple) else value
 
 
-def _save(value: Any, file: IO[bytes]) -> None:
+def _save(value: dict[str, Any], file: IO[bytes]) -> None:
+    marked = OrderedDict(_pack(value))
+    vars(marked)["format"] = FORMAT  # Not a key, since a policy file's keys are the policies' names.
     try:
-        torch.save(_pack(value), file)
+        torch.save(marked, file)
     except RuntimeError as error:
         # Torch reports a full disk as a mismatch of offsets, with the real cause behind it.
         if isinstance(error.__context__, OSError):
@@ -55,17 +60,19 @@ def _save(value: Any, file: IO[bytes]) -> None:
         raise
 
 
-def write_tensors(path: Path, value: Any) -> None:
+def write_tensors(path: Path, value: dict[str, Any]) -> None:
     with replacing(path) as file:
         _save(value, file)
 
 
-def read_tensors(path: Path) -> Any:
+def read_tensors(path: Path, from_format_1: Callable[[Any], Any]) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:  # Torch itself does not check the sums that it writes.
                 raise ValueError("a checksum does not match")
-        return _unpack(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
+        marked = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        value = _unpack(marked)
     except _DAMAGE as error:
         reason = "it holds more than weights" if isinstance(error, pickle.UnpicklingError) else str(error)
         raise RunError(f"Cannot read {path}: {reason.rstrip('.')}.") from None
+    return migrated(value, getattr(marked, "format", 1), from_format_1, path)

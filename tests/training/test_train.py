@@ -209,10 +209,3 @@ def test_a_run_too_short_for_an_update_says_whom_it_left_untrained(tmp_path, cap
     agents = {"speaker_0": {"rollout_length": 101}, "listener_0": {"rollout_length": 100}}
     short_run(tmp_path / "run", agents=agents)
     assert "before the first update of speaker_0, so" in caplog.text
-
-
-@pytest.mark.parametrize(("team", "warnings"), [("", 1), ("adversary", 0)])
-def test_a_mixer_over_opposed_sides_is_named_once(tmp_path, caplog, team, warnings):
-    settings = {"algo": "vdn", "eval_interval": 100, "eval_episodes": 100, "agents": {"adv*": {"team": team}}}
-    short_run(tmp_path / "run", "mpe/simple_tag", **OFF_POLICY | settings)
-    assert caplog.text.count("its own `team` name") == warnings

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_runtime.errors import RunError
 from marl_runtime.experiments.saved_runs import comparable_settings
-from marl_runtime.training.config_file import read_toml
+from marl_runtime.training.config_file import read_settings
 from marl_runtime.training.metrics import read_metrics
 from marl_runtime.training.run_folder import RunFolder
 
@@ -40,7 +40,10 @@ def read_run(name: str, path: Path) -> LoggedRun:
     folder = RunFolder(path)
     # Asked first: a run that ends just now must not pass for finished without its last lines.
     description, is_finished = folder.read_description(), folder.result.exists()
-    settings, lines = comparable_settings(read_toml(folder.config)), read_metrics(folder.metrics)
+    settings, lines = (
+        comparable_settings(read_settings(folder.config, of_run=True)),
+        read_metrics(folder.metrics),
+    )
     if missing := {"scenario", "algo", "seed", "steps"} - settings.keys():
         raise RunError(f"{folder.config} has no {min(missing)!r}.")
     rows: dict[str, list[tuple[float, ...]]] = {}

@@ -14,7 +14,7 @@ from marl_runtime.experiments.outputs import file_names
 from marl_runtime.experiments.saved_runs import value_text
 from marl_runtime.training.algorithms import AGENT_KEYS, algorithm_name
 from marl_runtime.training.config import Config, RunSettings, anchored, make_config
-from marl_runtime.training.config_file import read_toml
+from marl_runtime.training.config_file import read_settings
 from marl_runtime.training.overrides import assign
 
 Key = tuple[str, ...]
@@ -47,7 +47,7 @@ def blaming(place: object) -> Iterator[None]:
 
 
 def read_grid(path: Path) -> Grid:
-    base = read_toml(path)
+    base = read_settings(path)
     with blaming(path):
         grid, slurm = base.pop("grid", {}), base.pop("slurm", {})
         if not (isinstance(grid, dict) and isinstance(slurm, dict)):

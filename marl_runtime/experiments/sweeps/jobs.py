@@ -13,7 +13,7 @@ from marl_runtime.errors import EnvError, MarlError, RunError, UsageError
 from marl_runtime.experiments.saved_runs import NO_BEARING_ON_RESULTS, comparable_settings
 from marl_runtime.experiments.sweeps.grid import Grid, blaming
 from marl_runtime.training.config import Config, RunSettings
-from marl_runtime.training.config_file import read_toml, resolved_toml
+from marl_runtime.training.config_file import read_settings, resolved_toml
 from marl_runtime.training.run_folder import RunFolder
 from marl_runtime.training.setup import make_plan
 
@@ -97,7 +97,7 @@ def is_finished(job: Job) -> bool:
         return False
     if job.resolved is None:
         return False
-    saved, run = comparable_settings(read_toml(folder.config)), job.config.run
+    saved, run = comparable_settings(read_settings(folder.config, of_run=True)), job.config.run
     # These follow from the steps, so a run that was extended has others.
     free = [key for key in ("log_interval", "eval_interval") if getattr(run, key) == "auto"]
     free += [*NO_BEARING_ON_RESULTS, *["scenario"] * _has_moved(saved["scenario"], run.scenario)]
