@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from marl_runtime.training.api import resume, train
     from marl_runtime.training.playing import load_policy
 
+__version__ = "0.1.0"
 __all__ = ["load_policy", "make_vec_env", "resume", "train"]
 
 # Imported on first use, so that env workers and `marl --help` never load torch.

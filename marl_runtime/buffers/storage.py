@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import psutil
 import torch
 from torch import Tensor
 
 from marl_runtime.envs.trees import map_tree
 from marl_runtime.errors import UsageError
+from marl_runtime.machine import FreeMemory, free_memory, in_units
 
 Fields = TypeVar("Fields", bound=tuple)
 """Nested tuples whose leaves are tensors or None."""
@@ -34,11 +34,10 @@ def bytes_of(fields: tuple) -> int:
 
 
 def require_memory(size: int, device: torch.device, what: str, remedy: str) -> None:
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if size > free:
-        raise UsageError(
-            f"{what} needs {size / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB of memory is free. {remedy}"
-        )
+    on_gpu = device.type == "cuda"
+    free = FreeMemory(torch.cuda.mem_get_info(device)[0], f"on {device}") if on_gpu else free_memory()
+    if size > free.size:
+        raise UsageError(f"{what} needs {in_units(size)}, but {free}. {remedy}")
 
 
 class Storage(Generic[Fields]):

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import psutil
 
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.shard import Shard
 from marl_runtime.envs.storage import Storage
 from marl_runtime.errors import UsageError
+from marl_runtime.machine import free_memory
 
 # The storage itself, the frames that a step returns, and those of the step before.
 _COPIES_OF_STORAGE = 3
@@ -47,10 +47,10 @@ class InProcess(Backend):
 def storage_size(spec: EnvSpec, num_envs: int) -> int:
     """Bytes of `Storage`. Refuses a batch that cannot fit in memory."""
     size = Storage(spec, num_envs).size
-    needed, limit = _COPIES_OF_STORAGE * size, psutil.virtual_memory().total
-    if needed > limit:
+    needed, free = _COPIES_OF_STORAGE * size, free_memory()
+    if needed > free.size:
         raise UsageError(
-            f"{spec.name}: {num_envs:,} envs need {needed / 1e9:,.1f} GB for observations, and the limit "
-            f"is this machine's {limit / 1e9:,.1f} GB. Use at most {num_envs * limit // needed:,} envs."
+            f"{spec.name}: {num_envs:,} envs need {needed / 1e9:,.3f} GB for observations, but {free}. "
+            f"Use at most {num_envs * free.size // needed:,} envs."
         )
     return size

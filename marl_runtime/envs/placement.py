@@ -1,10 +1,6 @@
 """Choosing a back end for a plain env, and starting it."""
 
-import os
-import sys
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal
 
 import cloudpickle
@@ -14,6 +10,7 @@ from marl_runtime.envs.plain import PlainVectorEnv
 from marl_runtime.envs.pool import WorkerPool
 from marl_runtime.envs.probe import discard, probe, step_seconds
 from marl_runtime.envs.validation import check_whole_number
+from marl_runtime.machine import usable_cores
 
 MOST_PLAIN_ENVS = 16_384
 MOST_WORKERS = 256
@@ -55,17 +52,6 @@ def choose_workers(seconds_per_step: float, num_envs: int, cores: int) -> int:
     busy = int((seconds_per_step + _OVERHEAD_SECONDS) * num_envs / _LEAST_SECONDS_PER_WORKER)
     workers = min(busy, cores, num_envs, MOST_WORKERS)
     return workers if workers > 1 else 0
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, under its affinity and its container's quota."""
-    if sys.platform != "linux":
-        return os.cpu_count() or 1
-    cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, max(1, quota // period))
-    return cores
 
 
 def _can_be_sent(factory: Callable[[], Any]) -> bool:

@@ -12,14 +12,16 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from marl_runtime.envs.placement import usable_cores
 from marl_runtime.errors import EnvError, UsageError
+from marl_runtime.machine import free_memory, usable_cores
 from marl_runtime.mpe import kernel, layout, physics
 from marl_runtime.mpe.linker import compile_entry
 from marl_runtime.mpe.options import MOST_ENTITIES
 from marl_runtime.mpe.scenario import Scenario
 
 _MOST_BYTES = 4 * 2**30
+# The frame to act on, and the two that a step returns when an episode ends.
+_COPIES_OF_STATE = 3
 _BYTES_PER_THREAD = 800_000
 """A smaller share of the worlds and observations is done before a second thread has woken."""
 _FLOAT32 = np.dtype(np.float32)
@@ -100,12 +102,15 @@ class Batch:
 
     def _checked_size(self, probe: layout.Worlds) -> int:
         actions = sum(prod(space.shape or ()) for space in self.action_spaces)
-        per_env = sum(array.nbytes for array in probe) + 4 * int(self.edges[-1]) + 8 * actions
-        if per_env * self._num_envs > _MOST_BYTES:
+        state = 4 * int(self.edges[-1])
+        per_env = sum(array.nbytes for array in probe) + state + 8 * actions
+        free = free_memory()
+        most = min(_MOST_BYTES // per_env, free.size // (per_env + (_COPIES_OF_STATE - 1) * state))
+        if self._num_envs > most:
             raise UsageError(
-                f"{self._name}: num_envs must be at most {_MOST_BYTES // per_env:,}, "
-                f"found {self._num_envs:,}. One env takes {per_env:,} bytes, "
-                f"and the limit for a batch is {_MOST_BYTES // 2**30} GiB."
+                f"{self._name}: num_envs must be at most {most:,}, found {self._num_envs:,}. "
+                f"One env takes {per_env:,} bytes, the limit for a batch is {_MOST_BYTES // 2**30} GiB, "
+                f"and {free}."
             )
         return per_env * self._num_envs
 

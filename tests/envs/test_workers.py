@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from marl_runtime.envs.placement import choose_workers, usable_cores
+from marl_runtime.envs.placement import choose_workers
 from marl_runtime.errors import EnvError, UsageError
+from marl_runtime.machine import usable_cores
 from tests.envs.playing import idle_steps, zeros
 from tests.envs.toys import Clock, Trap, clock
 
@@ -57,13 +58,19 @@ def test_a_worker_killed_between_steps_is_named(build):
 
 
 def test_ctrl_c_during_a_hung_step_ends_the_workers(build):
-    env = build(lambda: Trap("hang"), 4, workers=2)
+    env = build(lambda: Trap("hang"), 4, workers=2, timeout=30)
     idle_steps(env, 1)
     pids = env.get_attr("pid")
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
         env.step(SPRING_ENV_2)
     assert not any(map(psutil.pid_exists, pids))
+
+
+def test_ctrl_c_is_tested_in_a_background_job_too():
+    test = f"{__file__}::{test_ctrl_c_during_a_hung_step_ends_the_workers.__name__}"
+    in_background = ["sh", "-c", '"$@" & wait $!', "sh"]
+    subprocess.run([*in_background, sys.executable, "-m", "pytest", "-q", test], check=True)
 
 
 SCRIPT_WITH_NO_MAIN_GUARD = """
