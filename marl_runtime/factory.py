@@ -50,7 +50,7 @@ def make_vec_env(
         name = scenario.strip()
         builder = mpe.find_scenario(name) or mpe.find_scenario(f"mpe/{name}")
         if builder and compiled is not False and (built := _covered(builder, options, compiled)):
-            return mpe.CompiledEnv(built, num_envs, name)
+            return mpe.CompiledEnv(built, num_envs, name, stock_mpe=True)
         own_rules = builder and name.startswith("mpe_original/")
         found = absolute_reference(name, Path.cwd())
         source = (

@@ -1,7 +1,10 @@
 #!/usr/bin/env python
 """Train with marlbenchmark's flags; see docs/marlbenchmark.md."""
 
+import sys
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # So that a clone works without being installed.
 
 from marl_runtime.cli.marlbenchmark.train import main
 

@@ -42,6 +42,8 @@ class EnvSpec:
     """What went wrong, where the env has a `state()` that does not work."""
     common_reward: bool = False
     """The env declares that all agents earn one team reward, which goes on after an agent's own end."""
+    stock_mpe: bool = False
+    """One of the MPE's own scenarios, however it was named, and not a user's."""
 
 
 @dataclass(slots=True)
@@ -54,7 +56,7 @@ class Frame:
     acting: Flags
     """Its action is used by the next step. False for an agent that has ended or awaits its turn."""
     action_mask: dict[AgentID, np.ndarray | None]
-    """Bool (E, n), each row with a legal action. MultiDiscrete parts lie side by side; other spaces: None."""
+    """Bool (E, n), the choices of `mask_parts` side by side, each with a legal one; None for a Box."""
     state: Tree | None
 
     def ragged(self) -> np.ndarray:
@@ -98,6 +100,8 @@ class VectorEnv(ABC):
     """What to act on next; set by `reset`, `step` and `restore`."""
     workers: int = 0
     """How many worker processes step the envs."""
+    carries_state: bool = False
+    """An inner env or a wrapper keeps state between episodes, and saves it through `state_dict`."""
 
     @property
     def possible_agents(self) -> list[AgentID]:

@@ -80,6 +80,7 @@ def probe(env: Any, name: str) -> EnvSpec:
         max_steps=adapter.time_limit,
         state_fault=state.fault,
         common_reward=common_reward,
+        stock_mpe=quirks.is_stock_mpe(adapter.env),
     )
 
 

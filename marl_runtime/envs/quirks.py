@@ -47,6 +47,12 @@ def known_time_limit(env: Any) -> int | None:
     return getattr(env.unwrapped, "max_cycles", None) if _comes_from(env, _WELL_KNOWN) else None
 
 
+def is_stock_mpe(env: Any) -> bool:
+    if _comes_from(env, ("marl_runtime.mpe.",)):
+        return bool(env.unwrapped.stock_mpe)
+    return _comes_from(env, ("mpe2.",)) and _comes_from(env.unwrapped.scenario, ("mpe2.",))
+
+
 def forget_last_episode(env: Any) -> None:
     """Clear what `reset` leaves behind, which would make the same seed give another episode."""
     if _comes_from(env, ("lbforaging.",)):

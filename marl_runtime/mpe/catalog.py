@@ -62,7 +62,7 @@ def parallel_env(scenario: str | Scenario, /, **options: Any) -> Any:
     build = find_scenario(scenario) if isinstance(scenario, str) else None
     if build is None:
         raise unknown_name("compiled scenario", scenario, SCENARIO_NAMES)
-    return CompiledParallelEnv(build(**options), scenario, render_mode)
+    return CompiledParallelEnv(build(**options), scenario, render_mode, stock_mpe=True)
 
 
 def _build(name: str, /, **options: Any) -> Scenario:

@@ -21,7 +21,9 @@ from marl_runtime.mpe.scenario import Scenario
 class CompiledEnv(VectorEnv):
     """Each agent's observations are a view of its columns of the frame's state."""
 
-    def __init__(self, scenario: Scenario, num_envs: int = 1, name: str = "scenario") -> None:
+    def __init__(
+        self, scenario: Scenario, num_envs: int = 1, name: str = "scenario", stock_mpe: bool = False
+    ) -> None:
         from marl_runtime.mpe.batch import Batch  # Imports Numba, which is slow.
 
         self.scenario = scenario
@@ -40,6 +42,7 @@ class CompiledEnv(VectorEnv):
             action_spaces=dict(zip(agents, self._batch.action_spaces, strict=True)),
             state_space=_unbounded(int(self._batch.edges[-1])),
             state_is_joined=True,
+            stock_mpe=stock_mpe,
             max_steps=int(scenario.max_cycles),
             compiled=True,
         )

@@ -20,8 +20,10 @@ class _StoppingEnv(CompiledEnv):
 
 
 class CompiledParallelEnv(ParallelEnv):
-    def __init__(self, scenario: Scenario, name: str, render_mode: str | None) -> None:
-        self._env = _StoppingEnv(scenario, 1, name)
+    def __init__(
+        self, scenario: Scenario, name: str, render_mode: str | None, stock_mpe: bool = False
+    ) -> None:
+        self._env, self.stock_mpe = _StoppingEnv(scenario, 1, name), stock_mpe
         self.metadata = {"name": name, "render_modes": ["rgb_array"], "render_fps": 10}
         self.render_mode = render_mode
         self.possible_agents = self._env.possible_agents

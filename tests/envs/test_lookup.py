@@ -10,6 +10,7 @@ from marl_runtime import make_vec_env, mpe
 from marl_runtime.envs.references import absolute_reference, load_reference
 from marl_runtime.errors import UsageError
 from tests.envs.playing import idle_steps, random_steps, record
+from tests.envs.toys import Clock
 
 
 @pytest.mark.parametrize("compiled", [None, False])
@@ -123,3 +124,22 @@ def test_rendering_needs_no_screen_and_changes_nothing(make, build, scenario, mo
     assert record(random_steps(watched, 3)) == record(random_steps(unwatched, 3))
     unwatched.close()
     assert watched.render().shape == pictures[0].shape
+
+
+def simple():
+    return Clock()
+
+
+@pytest.mark.parametrize("compiled", [None, False])
+@pytest.mark.parametrize(
+    ("scenario", "stock"),
+    [
+        ("simple_speaker_listener", True),
+        ("mpe_original/simple_speaker_listener", True),
+        ("mpe2.simple_v3:env", True),
+        (speaker_listener_scenario, False),
+        (simple, False),
+    ],
+)
+def test_only_the_mpes_own_scenarios_count_as_stock(build, scenario, stock, compiled):
+    assert build(scenario, compiled=compiled).spec.stock_mpe == stock
