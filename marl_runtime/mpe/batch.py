@@ -12,10 +12,10 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
+from marl_runtime.compiling import compile_entry
 from marl_runtime.errors import EnvError, UsageError
 from marl_runtime.machine import free_memory, usable_cores
 from marl_runtime.mpe import kernel, layout, physics
-from marl_runtime.mpe.linker import compile_entry
 from marl_runtime.mpe.options import MOST_ENTITIES
 from marl_runtime.mpe.scenario import Scenario
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl_runtime.compiling.intrinsics import borrowed, new_cursor
 from marl_runtime.mpe.layout import TERMINATED, TRUNCATED, SightLimits, Worlds
-from marl_runtime.mpe.linker import borrowed, new_cursor
 from marl_runtime.mpe.randomness import episode_stream
 from marl_runtime.mpe.world import Observation, World
 

@@ -19,6 +19,14 @@ _ROWS = 48
 
 
 @compiled
+def _entering(state: np.ndarray, keep: np.ndarray, before: np.ndarray) -> None:
+    for b in range(len(state)):
+        kept = ONE if keep[b] else ZERO
+        for j in range(state.shape[1]):
+            before[b, j] = kept * state[b, j]
+
+
+@compiled
 def _forward(
     x: np.ndarray,
     state: np.ndarray,
@@ -58,14 +66,6 @@ def _forward(
                     new[b, j] = before[b, j] + moves * (ONE - gates[b, 1, j]) * (
                         gates[b, 2, j] - before[b, j]
                     )
-
-
-@compiled
-def _entering(state: np.ndarray, keep: np.ndarray, before: np.ndarray) -> None:
-    for b in range(len(state)):
-        kept = ONE if keep[b] else ZERO
-        for j in range(state.shape[1]):
-            before[b, j] = kept * state[b, j]
 
 
 @compiled

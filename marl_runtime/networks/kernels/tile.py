@@ -11,7 +11,8 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-_HAS_AVX512 = "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features())
+_CHOSEN_FEATURES = vars(config)["CPU_FEATURES"]  # Empty for a generic processor, and None for this one.
+_HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES)
 LANES = 16 if _HAS_AVX512 else 8
 WIDE_ROWS, WIDE_VECTORS = 6, 4 if _HAS_AVX512 else 2
 NARROW_ROWS = 8

@@ -1,4 +1,4 @@
-"""Compiles a plain function with all that it calls, and caches it on disk under a digest of all of that.
+"""Compiles a plain function with all that it calls, and names it after a digest of all of that.
 
 Numba's own cache looks only at the outermost function's file, so it would keep running the old code after a
 change to a function or a constant in another file. Here any such change gives the function a new name.
@@ -6,91 +6,84 @@ change to a function or a constant in another file. Here any such change gives t
 
 import dis
 import hashlib
+import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 from uuid import uuid4
 
+import llvmlite
 import numba
 import numpy as np
-from llvmlite.binding import get_host_cpu_name
-from numba.core import cgutils
-from numba.extending import is_jitted
+from numba.core.extending import _Intrinsic, is_jitted
 
+from marl_runtime.compiling.cache import cache_on_disk
 from marl_runtime.errors import UsageError
 
 _KNOWN_TO_NUMBA = {"numpy", "numba", "builtins", "math", "cmath", "operator", "_operator", "heapq", "_heapq"}
-_TOOLCHAIN = Path(__file__).read_bytes() + f"{np.__version__} {sys.version} {get_host_cpu_name()}".encode()
+_VERSIONS = sys.version, np.__version__, numba.__version__, llvmlite.__version__
+_TOOLCHAIN = Path(__file__).read_bytes() + repr(_VERSIONS).encode()
+_KERNEL_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 _compiled: dict[str, Any] = {}
-_intrinsic: Any = numba.extending.intrinsic  # Its type hints count the typing context as an argument.
+_kernel_digests: dict[Any, str] = {}
 
 
-@_intrinsic
-def new_cursor(typing_context: Any) -> Any:
-    """A pointer to a zero on the stack. Unlike an array's element, it ends up in a register."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once_value(builder, context.get_constant(numba.int64, 0))
-
-    return numba.types.CPointer(numba.int64)(), generate
-
-
-@_intrinsic
-def borrowed(typing_context: Any, kind: Any) -> Any:
-    """Arrays, or tuples with arrays, marked as having no owner, so that their reference counts compile away.
-
-    Only pass the result on. Numba does not know that it is a view, and drops the caller's own writes to it.
-    """
-
-    def disown(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, numba.types.Array):
-            array = context.make_array(kind)(context, builder, value)
-            array.meminfo = cgutils.get_null_value(array.meminfo.type)
-            return array._getvalue()
-        if isinstance(kind, numba.types.BaseTuple):
-            parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)  # type: ignore[call-overload]
-            return context.make_tuple(builder, kind, [disown(context, builder, *part) for part in parts])
-        return value
-
-    return kind(kind), lambda context, builder, _, arguments: disown(context, builder, kind, arguments[0])
+def compiled(function: Callable[..., Any]) -> Any:
+    """A kernel, compiled on its first call with each kind of arguments. Define what it uses before it."""
+    kernel, digest = _Linker(lambda *_: _KERNEL_OPTIONS).entry(function, {})
+    _kernel_digests[kernel] = digest
+    return kernel
 
 
 def compile_entry(function: Any, example: tuple[Any, ...], **bound: Any) -> Callable[..., Any]:
-    """`function` compiled for arguments like `example`, with the global names in `bound` replaced.
+    """An env's `function` compiled for arguments like `example`, with the global names in `bound` replaced.
 
     The result skips Numba's dispatch, so it does not check the types of its arguments.
     """
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        raise UsageError("NUMBA_DISABLE_JIT is set. Unset it, or pass compiled=False to run mpe2 itself.")
-    linker = _Linker(checked=not all(map(_is_ours, bound.values())))
-    dispatcher, _ = linker.function(function, bound, is_entry=True)
-    if linker.can_cache and not dispatcher.signatures:
-        with suppress(RuntimeError):  # No folder can be written to.
-            dispatcher.enable_caching()
-    signature = tuple(map(numba.typeof, example))
-    try:
-        dispatcher.compile(signature)
-    except OSError:
-        # A full disk fails the saving, which comes after the compiling.
-        if signature not in dispatcher.overloads:
-            raise
-    return dispatcher.overloads[signature].entry_point
+    checked = not all(map(_is_ours, bound.values()))
+    dispatcher, _ = _Linker(partial(_env_options, checked)).entry(function, bound)
+    return dispatcher.compile(tuple(map(numba.typeof, example)))
+
+
+def _env_options(checked: bool, function: Any, is_entry: bool) -> dict[str, Any]:
+    return {
+        # Our own code allocates nothing, and is several times faster without reference counts.
+        "_nrt": not _is_ours(function),
+        "boundscheck": checked,
+        "error_model": "numpy",
+        "nogil": is_entry,
+        "forceinline": not is_entry and getattr(function, "inline", True),
+        "no_cpython_wrapper": not is_entry,
+        "no_cfunc_wrapper": True,
+    }
 
 
 class _Linker:
     """Each method returns what compiled code should use in a value's place, and what identifies it."""
 
-    def __init__(self, checked: bool) -> None:
-        self._checked = checked
+    def __init__(self, options: Callable[[Any, bool], dict[str, Any]]) -> None:
+        """`options` gives Numba's, for a function and whether it is the outermost."""
+        self._options = options
         self._open: list[FunctionType] = []
         self._done: dict[FunctionType, tuple[Any, Any]] = {}
-        self.can_cache = True
+        self._can_cache = True
 
-    def function(self, function: Any, bound: dict[str, Any], is_entry: bool = False) -> tuple[Any, str]:
+    def entry(self, function: Any, bound: dict[str, Any]) -> tuple[Any, str]:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            raise UsageError(
+                "NUMBA_DISABLE_JIT is set, but training and the compiled envs need Numba. Unset it. "
+                "To only step an MPE scenario, pass compiled=False, which runs mpe2 itself."
+            )
+        dispatcher, digest = self._function(function, bound, is_entry=True)
+        if self._can_cache and not dispatcher.signatures:
+            cache_on_disk(dispatcher)
+        return dispatcher, digest
+
+    def _function(self, function: Any, bound: dict[str, Any], is_entry: bool = False) -> tuple[Any, str]:
         if function in self._done:
             return self._done[function]
         if function in self._open:
@@ -121,20 +114,10 @@ class _Linker:
         self._done[function] = _compiled[digest], digest
         return self._done[function]
 
-    def _options(self, function: Any, is_entry: bool) -> dict[str, Any]:
-        return {
-            # Our own code allocates nothing, and is several times faster without reference counts.
-            "_nrt": not _is_ours(function),
-            "boundscheck": self._checked,
-            "error_model": "numpy",
-            "nogil": is_entry,
-            "forceinline": not is_entry and getattr(function, "inline", True),
-            "no_cpython_wrapper": not is_entry,
-            "no_cfunc_wrapper": True,
-        }
-
     def _value(self, value: Any, attributes: list[str]) -> tuple[Any, Any]:
         if is_jitted(value):
+            if value in _kernel_digests:
+                return value, _kernel_digests[value]
             value = value.py_func
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or ""
         if home == "random" or home.startswith("numpy.random") or (value is np and "random" in attributes):
@@ -144,7 +127,7 @@ class _Linker:
         if isinstance(value, ModuleType):
             return (value, home) if _package(home) in _KNOWN_TO_NUMBA else self._module(value, attributes)
         if isinstance(value, FunctionType) and _package(home) not in _KNOWN_TO_NUMBA:
-            return self.function(value, {})
+            return self._function(value, {})
         return value, self._constant_mark(value, home)
 
     def _module(self, module: ModuleType, attributes: list[str]) -> tuple[Any, Any]:
@@ -166,14 +149,15 @@ class _Linker:
             return repr(value)
         if isinstance(value, type) and issubclass(value, tuple | Enum):
             return value.__name__, getattr(value, "_fields", None), repr(getattr(value, "__members__", None))
-        if value is new_cursor or value is borrowed:
-            return value.__name__
+        if isinstance(value, _Intrinsic) and _is_ours(value):
+            # It writes LLVM with ordinary Python, which cannot be followed, so its file stands for it.
+            return value._name, hashlib.sha256(Path(inspect.getfile(value._defn)).read_bytes()).hexdigest()
         if isinstance(value, np.ufunc) or (
             callable(value) and _package(home) in _KNOWN_TO_NUMBA - {"numba"} and hasattr(value, "__name__")
         ):
             return home, value.__name__
         # There is no telling when such a thing changes.
-        self.can_cache = False
+        self._can_cache = False
         return uuid4().hex
 
     def _unseeded(self) -> UsageError:
@@ -188,7 +172,7 @@ def _package(module_name: str) -> str:
 
 
 def _is_ours(function: Any) -> bool:
-    return (getattr(function, "__module__", None) or "").startswith(f"{__package__}.")
+    return (getattr(function, "__module__", None) or "").startswith(f"{_package(__name__)}.")
 
 
 def _nested_codes(code: CodeType) -> Iterator[CodeType]:
