@@ -1,59 +1,39 @@
 """The worker back end. Arrays pass through shared memory; sockets carry commands, infos and errors."""
 
-import json
-import mmap
 import os
 import pickle
-import select
-import signal
+import selectors
 import subprocess
 import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing import Pipe
-from typing import IO, Any
+from typing import Any
 
 import cloudpickle
 
 from marl_runtime.envs.backends import Backend, storage_size
 from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.envs.shared_memory import file_to_share, map_file
 from marl_runtime.envs.storage import Storage
 from marl_runtime.errors import EnvError, MarlError, UsageError
+from marl_runtime.processes import Child, ending
 
-# A program of its own, so that a worker never imports the caller's main module, or torch with it.
-_PROGRAM = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from marl_runtime.envs.worker import serve; serve(*map(int, sys.argv[2:]))"
-)
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_LIVENESS_MILLISECONDS = 100
+_LIVENESS_SECONDS = 0.1
 _CLOSE_SECONDS = 2.0
 # Added to the timeout while workers import and build their envs.
 _START_SECONDS = 30.0
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-class _Process:
-    def __init__(self, memory_file: int, indices: range) -> None:
+class _Process(Child):
+    def __init__(self, indices: range) -> None:
+        environment = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"} | dict(os.environ)
+        # Apart, so that Ctrl-C does not reach it, and we can end whatever its envs start.
+        super().__init__("marl_runtime.envs.worker:serve", os.getpid(), environment=environment, apart=True)
         self.indices = indices
-        self.connection, theirs = Pipe()
-        arguments = [
-            json.dumps([str(entry) for entry in sys.path]),
-            theirs.fileno(),
-            memory_file,
-            os.getpid(),
-        ]
-        with theirs:
-            # A session of its own keeps Ctrl-C away from it, and lets us end whatever its envs start.
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *map(str, arguments)],
-                stdin=subprocess.PIPE,
-                pass_fds=(theirs.fileno(), memory_file),
-                start_new_session=True,
-                env=_ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"} | dict(os.environ),
-            )
 
     def __str__(self) -> str:
         first, last = self.indices[0], self.indices[-1]
@@ -62,19 +42,8 @@ class _Process:
 
     def cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(0.5)
-        code = self.process.returncode
-        if code is None:
-            return "closed its connection"
-        return (
-            f"died: killed by signal {-code} ({signal.strsignal(-code)})"
-            if code < 0
-            else f"died: exit code {code}"
-        )
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+            return ending(self.process.wait(0.5))
+        return "closed its connection"
 
 
 class WorkerPool(Backend):
@@ -92,16 +61,16 @@ class WorkerPool(Backend):
         self._timeout = timeout and timeout + _START_SECONDS
         self._processes: list[_Process] = []
         self._stop = weakref.finalize(self, _stop, self._processes, os.getpid())
+        self._selector = _Selector()
         try:
-            with _nameless_file() as memory:
-                for worker in range(workers):
-                    indices = range(num_envs * worker // workers, num_envs * (worker + 1) // workers)
-                    self._processes.append(_Process(memory.fileno(), indices))
-                self._send_factory(factory)
-                self.spec = spec or self._ask("describe", [(name,)])[0]
-                size = storage_size(self.spec, num_envs)
-                memory.truncate(size)
-                self.storage = Storage(self.spec, num_envs, mmap.mmap(memory.fileno(), size))
+            for worker in range(workers):
+                indices = range(num_envs * worker // workers, num_envs * (worker + 1) // workers)
+                self._processes.append(_Process(indices))
+            self._send_factory(factory)
+            self.spec = spec or self._ask("describe", [(name,)])[0]
+            with file_to_share(storage_size(self.spec, num_envs)) as path:
+                self.storage = Storage(self.spec, num_envs, map_file(path))
+                self._ask("attach", [(path,)] * workers)
             self._ask("build", [(self.spec, num_envs, process.indices) for process in self._processes])
         except BaseException:
             self.close()
@@ -164,18 +133,18 @@ class WorkerPool(Backend):
         return answers
 
     def _exchange(self, method: str, requests: dict[_Process, bytes]) -> dict[_Process, bytes]:
-        poller, waiting, replies = select.poll(), {}, {}
+        replies: dict[_Process, bytes] = {}
         deadline = self._timeout and time.monotonic() + self._timeout
         try:
+            if not self._selector.get_map():
+                for process in self._processes:
+                    self._selector.register(process.connection, selectors.EVENT_READ, process)
             for process, request in requests.items():
                 process.connection.send_bytes(request)
-                poller.register(process.connection, select.POLLIN)
-                waiting[process.connection.fileno()] = process
-            while waiting:
-                events = poller.poll(_LIVENESS_MILLISECONDS)
-                for descriptor, _ in events:
-                    process = waiting.pop(descriptor)
-                    poller.unregister(descriptor)
+            while len(replies) < len(requests):
+                events = self._selector.select(_LIVENESS_SECONDS)
+                for key, _ in events:
+                    process = key.data
                     replies[process] = process.connection.recv_bytes()
                 if not events:
                     # A process that the env forked can hold a dead worker's socket open.
@@ -183,8 +152,8 @@ class WorkerPool(Backend):
                         if process.process.poll() is not None:
                             raise EOFError
                     if deadline and time.monotonic() > deadline:
-                        raise self._timed_out(method, list(waiting.values()))
-        except (EOFError, ConnectionError):
+                        raise self._timed_out(method, [late for late in requests if late not in replies])
+        except (EOFError, OSError):
             failure = EnvError(f"{self._name}: in {method}, {process} {process.cause_of_death()}.")
             self._kill([other for other in requests if other not in replies])
             raise failure from None
@@ -210,7 +179,7 @@ def _stop(processes: list[_Process], owner: int) -> None:
     deadline = time.monotonic() + _CLOSE_SECONDS
     try:
         for worker in processes:
-            worker.connection.close()
+            worker.hang_up()
         for worker in processes:
             with suppress(subprocess.TimeoutExpired):
                 worker.process.wait(max(0, deadline - time.monotonic()))
@@ -218,11 +187,4 @@ def _stop(processes: list[_Process], owner: int) -> None:
         for worker in processes:
             worker.kill()
         for worker in processes:
-            worker.process.communicate()
-
-
-def _nameless_file() -> IO[bytes]:
-    """Memory to share. It has no name, so nothing is left behind however its users end."""
-    if sys.platform == "linux":
-        return open(os.memfd_create("marl_runtime"), "r+b")
-    return tempfile.TemporaryFile()
+            worker.wait()

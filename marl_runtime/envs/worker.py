@@ -1,13 +1,9 @@
 """The program of a worker process: one `Shard`, pointed at shared memory and driven over a socket."""
 
-import fcntl
 import mmap
-import os
 import pickle
 import signal
 import sys
-import threading
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,17 +14,18 @@ from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.faults import ENV_FAILURES, env_failure
 from marl_runtime.envs.probe import discard, probe, probing
 from marl_runtime.envs.shard import Shard
+from marl_runtime.envs.shared_memory import map_file
 from marl_runtime.envs.storage import Storage
 from marl_runtime.errors import EnvError, MarlError
-
-_PARENT_CHECK_SECONDS = 0.25
+from marl_runtime.processes import die, die_with
+from marl_runtime.signals import take_stops
 
 
 class Worker:
     """The commands that come before there is a shard. The rest are the shard's own methods."""
 
-    def __init__(self, memory_file: int) -> None:
-        self._memory_file = memory_file
+    def __init__(self) -> None:
+        self._memory: mmap.mmap
         self._factory: Callable[[], Any]
         self.shard: Shard | None = None
 
@@ -48,30 +45,29 @@ class Worker:
         finally:
             discard(env)
 
+    def attach(self, path: str) -> None:
+        self._memory = map_file(path)
+
     def build(self, spec: EnvSpec, num_envs: int, indices: range) -> None:
-        storage = Storage(spec, num_envs, mmap.mmap(self._memory_file, 0))
+        storage = Storage(spec, num_envs, self._memory)
         self.shard = Shard(self._factory, spec, storage, indices)
 
 
-def serve(socket: int, memory_file: int, parent: int) -> None:
-    # A trainer that is told to stop still needs its envs, to save a checkpoint. A handler, unlike
-    # SIG_IGN, is not passed on to processes that an env starts.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
-    _die_with(parent)
-    os.set_inheritable(socket, False)
-    os.set_inheritable(memory_file, False)
-    connection, worker = Connection(socket), Worker(memory_file)
+def serve(connection: Connection, parent_id: int) -> None:
+    # A trainer that is told to stop still needs its envs, to save a checkpoint. Only SIG_IGN is passed on to
+    # the processes that an env starts: a warning must spare them too, and the env must be able to end them.
+    take_stops(on_stop=lambda *_: None, on_warning=signal.SIG_IGN)
+    die_with(parent_id)
+    worker = Worker()
     try:
         while True:
             connection.send_bytes(_answer(worker, connection.recv_bytes()))
     except (EOFError, OSError):
         if worker.shard:
             worker.shard.close()
-    # Threads that an env left running must not keep the process alive.
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(0)
+    die()
 
 
 def _answer(worker: Worker, request: bytes) -> bytes:
@@ -101,20 +97,3 @@ def _sendable(value: Any) -> Any:
     except Exception:
         return repr(value)
     return value
-
-
-def _die_with(parent: int) -> None:
-    """End this process when the parent ends, whatever an env is doing at that moment.
-
-    The parent holds the other end of stdin. When that closes, Linux kills with SIGIO, which works even
-    while C code holds the interpreter. The thread covers other systems, and forks that hold the pipe.
-    """
-    fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC | os.O_NONBLOCK)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_PARENT_CHECK_SECONDS)
-        os.killpg(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -3,11 +3,12 @@
 import ctypes
 import platform
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+from marl_runtime.signals import handling_stops
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -32,7 +33,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def deferred_stops() -> Iterator[list[int]]:
-    """Yields a list that SIGTERM and Ctrl-C are added to instead of acting. A second Ctrl-C acts at once."""
+    """Yields a list that requests to stop are added to instead of acting. A second Ctrl-C acts at once."""
     received: list[int] = []
 
     def defer(number: int, frame: object) -> None:
@@ -40,12 +41,5 @@ def deferred_stops() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, defer) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread
-    }
-    try:
+    with handling_stops(defer):
         yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

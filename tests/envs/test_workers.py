@@ -1,9 +1,12 @@
 """Workers that die or hang, and parents that do."""
 
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import types
 from pathlib import Path
@@ -11,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from marl_runtime.envs import shared_memory
 from marl_runtime.envs.placement import choose_workers
 from marl_runtime.errors import EnvError, UsageError
 from marl_runtime.machine import usable_cores
@@ -89,7 +93,7 @@ class Stuck(Trap):
 env = make_vec_env(lambda: Stuck("hang"), 2, workers=2)
 env.reset(seed=0)
 pids = env.get_attr("pid")
-for number in (signal.SIGINT, signal.SIGTERM):
+for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
     signal.signal(number, lambda *_: None)
     os.killpg(0, number)
     for pid in pids:
@@ -114,6 +118,46 @@ def test_workers_outlive_a_request_to_stop_but_not_their_parent(tmp_path):
             parent.kill()
     assert has_torch == "False"
     assert [is_gone(int(pid)) for pid in pids] == [True, True]
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR2, signal.SIGTERM])
+def test_a_worker_outlives_a_signal_that_comes_while_it_starts(build, monkeypatch, number):
+    def start_and_signal(*arguments, start=subprocess.Popen, **options):
+        process = start(*arguments, **options)
+        process.send_signal(number)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_signal)
+    assert len(idle_steps(build(Clock, workers=1), 1)) == 1
+
+
+def test_a_worker_that_cannot_start_is_named(build, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    with pytest.raises(EnvError, match=r"worker for envs 0 to 1 .* exited with code 1"):
+        build(Clock, workers=1)
+
+
+def test_a_caller_without_the_secret_is_not_taken_for_the_worker(build, monkeypatch):
+    def call_first(self, *arguments, listen=socket.socket.listen):
+        listen(self, *arguments)
+        with socket.socket(self.family) as stranger:
+            stranger.connect(self.getsockname())
+            stranger.sendall(bytes(32))
+
+    monkeypatch.setattr(socket.socket, "listen", call_first)
+    assert len(idle_steps(build(Clock, workers=1), 1)) == 1
+
+
+def test_shared_memory_needs_no_memfd_and_leaves_no_file(build, monkeypatch, tmp_path):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # As in conda's Python.
+    monkeypatch.setattr(shared_memory, "_IN_MEMORY", tmp_path / "missing")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    env = build(Clock, workers=1)
+    assert not list(tmp_path.iterdir())
+    assert idle_steps(env, 2)[-1].current.obs["a"].tolist() == [[2], [2]]
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(UsageError, match="Set TMPDIR"):
+        build(Clock, workers=1)
 
 
 def test_an_env_from_a_module_that_workers_cannot_import_is_sent_whole(build, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.sweeps import run_sweep
 from tests.experiments.sweeping import lines_logged, outcome, start_sweep, wait_until, write_sweep
+from tests.experiments.toys import Relay
 
 CONF = Path(os.environ.get("SLURM_CONF", ""))
 pytestmark = pytest.mark.skipif(
@@ -31,6 +32,21 @@ def warn_of_time_limit():
     subprocess.run(["scancel", "--signal=USR2", *queued()], check=True)
 
 
+class Simulated(Relay):
+    """Needs a process of its own, which any of Slurm's signals would kill."""
+
+    def reset(self, seed=None, options=None):
+        if not hasattr(self, "simulator"):
+            self.simulator = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        result = super().step(actions)
+        if self.simulator.poll() is not None:
+            raise RuntimeError("the simulator died")
+        return result
+
+
 @pytest.fixture
 def home(tmp_path):
     (folder := tmp_path / "l'étude 1").mkdir()
@@ -51,21 +67,34 @@ def test_slurm_gives_the_results_of_a_local_sweep(home):
     ("partition", "disturb"),
     [("main", take_the_node), ("gentle", take_the_node), ("main", warn_of_time_limit)],
 )
-def test_a_disturbed_run_saves_is_queued_again_and_ends_the_same(home, partition, disturb):
-    file, log = write_sweep(home, {"seed": [0]}, slurm={"partition": partition}), home / "cluster/seed=0.log"
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_disturbed_run_saves_is_queued_again_and_ends_the_same(home, partition, disturb, workers):
+    file = write_sweep(home, {"seed": [0]}, workers=workers, slurm={"partition": partition})
+    assert "going on from step" in disturbed(home, file, disturb, until="and saved at step")
+
+
+@pytest.mark.parametrize(("workers", "sign"), [(1, "and saved at step"), (0, "the simulator died")])
+def test_a_run_survives_the_warning_reaching_a_process_of_its_env(home, workers, sign):
+    file = write_sweep(home, {"seed": [0]}, scenario=f"{__file__}:Simulated", workers=workers)
+    disturbed(home, file, warn_of_time_limit, until=sign)
+
+
+def disturbed(home, file, disturb, until):
+    """The log of a run that was disturbed, and still ended as a local one does."""
+    log = home / "cluster/seed=0.log"
     (home / "slow").touch()
     with start_sweep(file, "--out", home / "cluster", "--slurm") as sweep:
         try:
             wait_until(lambda: lines_logged(home / "cluster/seed=0"))
             disturb()
-            wait_until(lambda: "and saved at step" in log.read_text())
+            wait_until(lambda: until in log.read_text())
             (home / "slow").unlink()
             output = sweep.communicate(timeout=120)[0]
         finally:
             sweep.kill()
     assert sweep.returncode == 0, output
-    assert "going on from step" in log.read_text()
     assert outcome(home / "cluster/seed=0") == outcome(*run_sweep(file, home / "local"))
+    return log.read_text()
 
 
 def test_jobs_outlive_a_killed_sweep_and_are_cancelled_by_a_stopped_one(home):

@@ -1,15 +1,16 @@
 """What a sweep asks of the place where its runs are carried out, and what those places share."""
 
+import io
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TextIO
 
 from marl_runtime.errors import Interrupted
 from marl_runtime.experiments.sweeps.jobs import Job
+from marl_runtime.signals import handling_stops
 
 
 class Event(NamedTuple):
@@ -32,23 +33,24 @@ class Backend(Protocol):
 
 @contextmanager
 def raised_stops(message: str) -> Iterator[None]:
-    """SIGTERM and Ctrl-C raise `Interrupted`, so that both unwind in the same way."""
+    """Every request to stop raises `Interrupted`, so that all unwind in the same way."""
 
     def stop(number: int, frame: object) -> None:
         raise Interrupted(f"Stopped by {signal.Signals(number).name}. {message}", number)
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {each: signal.signal(each, stop) for each in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
-    try:
+    with handling_stops(stop):
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def write_output_to_log(job: Job) -> None:
     """For the rest of this process, C libraries and env workers included."""
     with job.log.open("ab") as log:
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-            os.dup2(log.fileno(), stream.fileno())
+        sys.stdout, sys.stderr = (_redirected(stream, log.fileno()) for stream in (sys.stdout, sys.stderr))
+
+
+def _redirected(stream: TextIO, target: int) -> TextIO:
+    stream.flush()
+    os.dup2(target, stream.fileno())
+    # A new stream, because one made for a Windows console can write nowhere else.
+    file = io.FileIO(stream.fileno(), "a", closefd=False)
+    return io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)

@@ -1,68 +1,79 @@
-"""The launcher's program. It imports torch once and forks a fresh process for each run.
+"""The launcher's program, which gives each run a fresh process.
 
-It builds no env and starts no thread, which makes forking safe here as it is not in the caller's process.
+On Linux it imports torch once and forks. It builds no env and starts no thread, which makes that safe here as
+it is not in the caller's process. Windows cannot fork, and macOS's system libraries do not survive it.
 """
 
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-import marl_runtime.training.api  # noqa: F401
 from marl_runtime.errors import Interrupted
 from marl_runtime.experiments.sweeps.backend import write_output_to_log
 from marl_runtime.experiments.sweeps.jobs import SECONDS_TO_SAVE, Job, carry_out, without_seed
 from marl_runtime.experiments.sweeps.order import Order
+from marl_runtime.signals import take_stops
 
-_FORKS = multiprocessing.get_context("fork")
+_FORKS = sys.platform == "linux"
+_MOST_AT_ONCE = 60 if sys.platform == "win32" else sys.maxsize  # Windows waits for at most 63 things.
 
 
-def serve(events_file: int, cores: int) -> None:
-    """Reads the jobs from stdin. Sends (index, None) when one starts and (index, exit code) when it ends."""
-    events, lifeline = Connection(events_file, readable=False), os.dup(0)
-    try:
-        jobs: list[Job] = pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
-        return  # The sweep died first.
-    stops = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: stops.append(received))
+def serve(sweep: Connection, cores: int) -> None:
+    """Receives the jobs. Sends (index, None) when one starts and (index, exit code) when it ends."""
+    stops: list[int] = []
+    take_stops(*[lambda number, _: stops.append(number)] * 2)
+    if _FORKS:
+        import_module("marl_runtime.training.api")
+    with suppress(EOFError, ConnectionError):  # The sweep died first.
+        _see_through(sweep.recv(), cores, sweep, stops)
+    os._exit(0)  # Torch takes half a second to unload.
+
+
+def _see_through(jobs: Sequence[Job], cores: int, sweep: Connection, stops: list[int]) -> None:
+    context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
     order = Order([without_seed(job.config) for job in jobs])
     running: dict[Any, tuple[int, Any, float]] = {}
+    lifeline, our_end = context.Pipe(duplex=False)
 
     def tell(index: int, code: int | None) -> None:
-        with suppress(BrokenPipeError):
-            events.send((index, code))
+        with suppress(OSError):
+            sweep.send((index, code))
 
     while True:
-        index = None if stops or wait([lifeline], 0) else order.next()
+        # The sweep sends nothing more, so there is something to read only once it has hung up.
+        if wait([sweep], 0):
+            our_end.close()
+        index = None if stops or our_end.closed else order.next()
         busy = sum(jobs[each].cores for each, *_ in running.values())
-        if index is not None and (not running or busy + jobs[index].cores <= cores):
-            process = _FORKS.Process(target=_run, args=(jobs[index], events, lifeline))
+        has_room = index is not None and busy + jobs[index].cores <= cores and len(running) < _MOST_AT_ONCE
+        if index is not None and (has_room or not running):
+            inherited = (sweep, our_end) if _FORKS else ()
+            process = context.Process(target=_run, args=(jobs[index], lifeline, inherited))
             process.start()
             running[process.sentinel] = index, process, time.monotonic()
             order.started(index)
             tell(index, None)
-        elif running:
-            index, process, began = running.pop(wait(list(running))[0])
+        elif not running:
+            return
+        elif (ready := wait([*running] if our_end.closed else [*running, sweep])[0]) is not sweep:
+            index, process, began = running.pop(ready)
             process.join()
             order.ended(index, time.monotonic() - began)
             tell(index, process.exitcode)
-        else:
-            break
-    os._exit(0)  # Torch takes half a second to unload.
 
 
-def _run(job: Job, events: Connection, lifeline: int) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
-    events.close()
+def _run(job: Job, lifeline: Connection, inherited: Sequence[Connection]) -> None:
+    take_stops(signal.SIG_DFL, signal.SIG_DFL)
+    for connection in inherited:
+        connection.close()
     write_output_to_log(job)
     threading.Thread(target=_stop_with_sweep, args=(lifeline,), daemon=True).start()
     try:
@@ -73,8 +84,8 @@ def _run(job: Job, events: Connection, lifeline: int) -> None:
     os._exit(code)  # Threads that an env left running must not keep the process alive.
 
 
-def _stop_with_sweep(lifeline: int) -> None:
+def _stop_with_sweep(lifeline: Connection) -> None:
     wait([lifeline])
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)  # On Windows, `os.kill` would end the process unsaved.
     time.sleep(SECONDS_TO_SAVE)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(1)

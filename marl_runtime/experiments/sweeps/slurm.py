@@ -18,6 +18,7 @@ from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import digest, make_folder
 from marl_runtime.experiments.sweeps.backend import Event, raised_stops, write_output_to_log
 from marl_runtime.experiments.sweeps.jobs import ONE_THREAD, Job, carry_out
+from marl_runtime.signals import as_stop
 from marl_runtime.training.run_folder import write_text
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1,001.
@@ -129,14 +130,21 @@ def _run_on_node(job: Job) -> None:
 
     write_output_to_log(job)
     environment = JobEnvironment()
+    warnings = []
+
+    def take_warning(number: int, frame: Any) -> None:
+        warnings.append(number)
+        as_stop(number, frame)
+
     # Submitit's own handler would requeue at once, without letting the run save.
-    warning = signal.Signals[f"SIG{environment.USR_SIG}"]
-    signal.signal(warning, lambda *_: signal.raise_signal(signal.SIGTERM))
+    signal.signal(signal.Signals[f"SIG{environment.USR_SIG}"], take_warning)
     try:
         with raised_stops("Training had not begun."):
-            carry_out(job)
+            # The warning reaches every process, and may have killed one that an env needs.
+            if carry_out(job) or not warnings:
+                return
     except Interrupted as stop:
         print(stop, flush=True)
-        # In any other state Slurm has already decided: to requeue the job, or to cancel it.
-        if "RUNNING" in (_states(f"--jobs={environment.job_id}") or {}).values():
-            subprocess.run(["scontrol", "requeue", environment.job_id], check=True)
+    # In any other state Slurm has already decided: to requeue the job, or to cancel it.
+    if "RUNNING" in (_states(f"--jobs={environment.job_id}") or {}).values():
+        subprocess.run(["scontrol", "requeue", environment.job_id], check=True)
