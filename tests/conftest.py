@@ -1,9 +1,15 @@
+import atexit
 import os
+import shutil
 import signal
+import tempfile
 
 from hypothesis import Phase, settings
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+# The tests' runs stay out of the user's list of trusted runs.
+os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"], ignore_errors=True)
 # A shell starts a background job with SIGINT ignored, which the tests and their processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(

@@ -17,6 +17,7 @@ from marl_runtime.envs.backends import Backend, storage_size
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.shared_memory import file_to_share, map_file
 from marl_runtime.envs.storage import Storage
+from marl_runtime.envs.user_code import held_code
 from marl_runtime.errors import EnvError, MarlError, UsageError
 from marl_runtime.processes import Child, ending
 
@@ -91,7 +92,7 @@ class WorkerPool(Backend):
         """Code from a module that workers cannot import, such as one loaded from a path, is sent whole."""
         sent_whole = []
         try:
-            while missing := self._ask("load", [(self._pickled(factory),)] * self.workers)[0]:
+            while missing := self._ask("load", [(held_code(), self._pickled(factory))] * self.workers)[0]:
                 module = sys.modules.get(missing)
                 if module is None or module in sent_whole:
                     raise UsageError(

@@ -16,6 +16,7 @@ from marl_runtime.envs.probe import discard, probe, probing
 from marl_runtime.envs.shard import Shard
 from marl_runtime.envs.shared_memory import map_file
 from marl_runtime.envs.storage import Storage
+from marl_runtime.envs.user_code import adopt_code
 from marl_runtime.errors import EnvError, MarlError
 from marl_runtime.processes import die, die_with
 from marl_runtime.signals import take_stops
@@ -29,8 +30,9 @@ class Worker:
         self._factory: Callable[[], Any]
         self.shard: Shard | None = None
 
-    def load(self, pickled_factory: bytes) -> str | None:
+    def load(self, users_code: Any, pickled_factory: bytes) -> str | None:
         """Take the factory. Returns the name of a module that it needs and that cannot be imported here."""
+        adopt_code(users_code)
         try:
             self._factory = pickle.loads(pickled_factory)
         except ModuleNotFoundError as error:
