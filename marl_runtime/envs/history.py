@@ -1,4 +1,4 @@
-"""The actions of the open episodes, from which an env is brought back to where it was."""
+"""The actions of each env's open and previous episodes, from which it is brought back to where it was."""
 
 import hashlib
 from collections import deque
@@ -24,11 +24,12 @@ class History:
         """(E,) steps of each open episode."""
         self.returns = np.zeros(storage.rewards.shape)
         """(A, E) rewards so far, which show a replay that went astray where observations do not."""
+        self.previous_lengths, self.previous_returns = self.lengths.copy(), self.returns.copy()
+        """The same of the episode before each open one. Zeros where there was none."""
 
     def clear(self) -> None:
         self._steps.clear()
-        self.lengths[:] = 0
-        self.returns[:] = 0
+        self.lengths[:] = self.previous_lengths[:] = self.returns[:] = self.previous_returns[:] = 0
 
     def record(self, only: np.ndarray | None) -> None:
         """Note the step that is in storage, taken by every env or by `only` some."""
@@ -37,16 +38,31 @@ class History:
         self.lengths += 1 if only is None else only
         self.returns += storage.rewards
         if np.count_nonzero(storage.ended):
-            self.lengths[storage.ended] = 0
-            self.returns[:, storage.ended] = 0
-            for _ in range(len(self._steps) - self.lengths.max()):
+            for now, previous in (
+                (self.lengths, self.previous_lengths),
+                (self.returns, self.previous_returns),
+            ):
+                np.copyto(previous, now, where=storage.ended)
+                np.copyto(now, 0, where=storage.ended)
+            for _ in range(len(self._steps) - (self.lengths + self.previous_lengths).max()):
                 self._steps.popleft()
 
     def actions(self) -> list[np.ndarray] | None:
-        """Per bank (T, leaves, E, ...), T being the longest open episode. None if that is too long."""
+        """Per bank (T, leaves, E, ...), up to the latest step. None if an open episode is longer than T."""
         if self.lengths.max() > len(self._steps):
             return None
         return [np.stack(bank) for bank in zip(*self._steps, strict=True)]
+
+    def previous(self) -> dict[str, np.ndarray]:
+        """The previous episodes that `actions` reaches back to. The others have length 0."""
+        kept = self.lengths + self.previous_lengths <= len(self._steps)
+        return {"lengths": self.previous_lengths * kept, "returns": self.previous_returns.copy()}
+
+    def recall(self, actions: list[np.ndarray], previous: dict[str, np.ndarray]) -> None:
+        """Take back the previous episodes, after the open ones have been replayed."""
+        self._steps.clear()
+        self._steps.extend([bank.copy() for bank in step] for step in zip(*actions, strict=True))
+        self.previous_lengths[:], self.previous_returns[:] = previous["lengths"], previous["returns"]
 
 
 def fingerprint(arrays: Iterable[np.ndarray]) -> str:

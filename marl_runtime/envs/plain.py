@@ -1,5 +1,6 @@
 """The vector env over plain Python envs, on any back end."""
 
+import logging
 import secrets
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from marl_runtime.envs.backends import Backend
+from marl_runtime.envs.carried import warn_of_lost_state
 from marl_runtime.envs.contract import AgentID, Frame, Infos, Step, VectorEnv
 from marl_runtime.envs.history import History, fingerprint
 from marl_runtime.envs.infos import SparseInfos
@@ -26,6 +28,9 @@ class PlainVectorEnv(VectorEnv):
         self._history = History(self._storage)
         # False before the first reset, and after a failure that left some envs a step ahead of others.
         self._in_step = False
+        self.carries_state, half_savers = backend.run("describe_carried")[0]
+        for sentence in half_savers:
+            logging.getLogger("marl_runtime").warning("%s", sentence)
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
@@ -61,7 +66,7 @@ class PlainVectorEnv(VectorEnv):
         )
 
     def snapshot(self) -> dict[str, Any]:
-        """The seeds and the actions of the open episodes. The envs themselves are never pickled."""
+        """The latest episodes' seeds and actions, and each `state_dict`. No env is ever pickled."""
         self._require_episodes("snapshot")
         return {
             "layout": self._layout(),
@@ -71,6 +76,8 @@ class PlainVectorEnv(VectorEnv):
             "lengths": self._history.lengths.copy(),
             "actions": self._history.actions(),
             "fingerprint": self._fingerprint(),
+            "previous": self._history.previous(),
+            "carried": self._run("save_carried"),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
@@ -79,8 +86,12 @@ class PlainVectorEnv(VectorEnv):
                 f"{self.spec.name}: expected a snapshot of {self._layout()}, "
                 f"found one of {snapshot.get('layout', 'another kind of env')}."
             )
-        if snapshot["actions"] is not None and self._replays(snapshot):
+        carried = snapshot.get("carried", {})
+        if self.carries_state and not carried:
+            warn_of_lost_state(self.spec.name, ["what its state_dict() holds"])
+        if snapshot["actions"] is not None and self._goes_on(snapshot, carried):
             return True
+        self._run("load_carried", {index: saved["state"] for index, saved in carried.items()})
         self._start(snapshot["root"], snapshot["episodes"] + 1, snapshot["options"])
         return False
 
@@ -133,22 +144,53 @@ class PlainVectorEnv(VectorEnv):
     def _current(self) -> Frame:
         return self._storage.renewed.frame(self._storage.copy_current())
 
-    def _replays(self, snapshot: dict[str, Any]) -> bool:
-        """Play each open episode again, all ending on one step, and see if that leads to the same place."""
-        lengths = snapshot["lengths"]
-        self._start(snapshot["root"], snapshot["episodes"], snapshot["options"])
+    def _goes_on(self, snapshot: dict[str, Any], carried: dict[int, Any]) -> bool:
+        """Play each open episode again, and see if that leads to the same place."""
+        lengths, previous = snapshot["lengths"], snapshot.get("previous")
+        # The episode before leaves behind what any episode would, so what then still differs was carried.
+        repeats = not previous or not previous["lengths"].any() or self._repeats_previous(snapshot, carried)
+        self._run("load_carried", {index: saved["starts"][1] for index, saved in carried.items()})
+        if not self._replay(snapshot, snapshot["episodes"], lengths, np.zeros_like(lengths)):
+            return False
+        self.frame = self._current()
+        if self._fingerprint() != snapshot["fingerprint"]:
+            return False
+        if previous:
+            self._history.recall(snapshot["actions"], previous)
+        lost = [name for names in self._run("go_on_carrying", carried).values() for name in names]
+        if not (lost or repeats or self.carries_state):
+            lost = ["whatever made its last episode pay otherwise when it was played again"]
+        warn_of_lost_state(self.spec.name, lost)
+        return True
+
+    def _repeats_previous(self, snapshot: dict[str, Any], carried: dict[int, Any]) -> bool:
+        previous = snapshot["previous"]
+        had_one = previous["lengths"] > 0
+        self._run("load_carried", {index: saved["starts"][0] for index, saved in carried.items()})
+        played = self._replay(
+            snapshot, snapshot["episodes"] - had_one, previous["lengths"], snapshot["lengths"]
+        )
+        returns = self._history.previous_returns
+        return played and np.array_equal(returns[:, had_one], previous["returns"][:, had_one])
+
+    def _replay(
+        self, snapshot: dict[str, Any], episodes: np.ndarray, lengths: np.ndarray, ago: np.ndarray
+    ) -> bool:
+        """Play the `lengths` steps of `episodes` that ended `ago` steps back; all three are (E,)."""
+        self._start(snapshot["root"], episodes, snapshot["options"])
         for steps_left in range(int(lengths.max()), 0, -1):
+            playing = lengths >= steps_left
+            envs = np.flatnonzero(playing)
             for bank, played in zip(self._storage.actions.banks, snapshot["actions"], strict=True):
-                bank[...] = played[-steps_left]
+                bank[:, envs] = played[-steps_left - ago[envs], :, envs].swapaxes(0, 1)
             try:
-                self._advance(lengths >= steps_left)
+                self._advance(playing)
             except EnvError:
                 if self._backend.closed:
                     raise
                 # An env that has gone another way may refuse the recorded actions.
                 return False
-        self.frame = self._current()
-        return self._fingerprint() == snapshot["fingerprint"]
+        return True
 
     def _fingerprint(self) -> str:
         return fingerprint([*self._storage.copy_current(), self._storage.episodes, self._history.returns])

@@ -8,6 +8,7 @@ import numpy as np
 
 from marl_runtime.envs import quirks
 from marl_runtime.envs.adapters import Adapter, adapt
+from marl_runtime.envs.carried import EnvCarrier
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.faults import ENV_FAILURES, env_failure
 from marl_runtime.envs.probe import check_same_spaces
@@ -18,6 +19,8 @@ from marl_runtime.envs.writer import Writer
 from marl_runtime.errors import UsageError
 
 InfosByEnv = dict[int, dict[AgentID, Any]]
+# The copies are alike, so a few are enough to show state that they carry and do not save.
+_WATCHED_ENVS = 8
 
 
 class Shard:
@@ -29,6 +32,8 @@ class Shard:
         self._writer = Writer(spec, storage, self._range)
         self._streams = {index: SlotStreams(index) for index in indices}
         self._envs: dict[int, Adapter] = {}
+        self._carriers: dict[int, EnvCarrier] = {}
+        """Of the envs that save state or are watched for it."""
         self._root = 0
         self._options: dict[str, Any] | None = None
         try:
@@ -78,6 +83,18 @@ class Shard:
             except ENV_FAILURES as error:
                 raise env_failure(f"{self._spec.name}, env {index}", "render()", error) from error
 
+    def describe_carried(self) -> dict[int, tuple[bool, list[str]]]:
+        return {index: (each.saves_state, each.half_savers()) for index, each in self._carriers.items()}
+
+    def save_carried(self) -> dict[int, Any]:
+        return self._each("state_dict()", lambda index: self._carriers[index].save(), self._carriers)
+
+    def load_carried(self, states: dict[int, Any]) -> dict[int, None]:
+        return self._with_carriers(EnvCarrier.load, states)
+
+    def go_on_carrying(self, saved: dict[int, Any]) -> dict[int, list[str]]:
+        return self._with_carriers(EnvCarrier.go_on, saved)
+
     def close(self) -> None:
         with callers_streams_kept():
             while self._envs:
@@ -101,15 +118,24 @@ class Shard:
                     raise env_failure(f"{self._spec.name}, env {index}", doing, error) from error
         return results
 
+    def _with_carriers(self, method: Callable[..., Any], arguments: dict[int, Any]) -> dict[int, Any]:
+        own = [index for index in self._carriers if index in arguments]
+        return self._each("load_state_dict()", lambda i: method(self._carriers[i], arguments[i]), own)
+
     def _build(self, factory: Callable[[], Any], index: int) -> None:
         adapter = adapt(factory())
         if index - 1 in self._envs and self._envs[index - 1].env is adapter.env:
             raise UsageError("the factory returned the same env twice. It must build a new one on each call.")
         self._envs[index] = adapter
         check_same_spaces(self._spec, adapter)
+        carrier = EnvCarrier(adapter.env, is_watched=index < _WATCHED_ENVS)
+        if carrier.saves_state or index < _WATCHED_ENVS:
+            self._carriers[index] = carrier
 
     def _begin_episode(self, index: int) -> dict[AgentID, Any]:
         storage, env = self._storage, self._envs[index]
+        if index in self._carriers:
+            self._carriers[index].begin_episode()
         seed = self._streams[index].begin_episode(self._root, int(storage.episodes[index]))
         outcome = env.reset(seed, detached(self._options))
         self._writer.frame(storage.renewed, index, env, outcome, env.live)

@@ -1,11 +1,14 @@
 """What all wrappers share."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space
 
+from marl_runtime.envs.carried import Carrier, warn_of_lost_state
 from marl_runtime.envs.contract import AgentID, Frame, Infos, Step, VectorEnv
 from marl_runtime.envs.trees import Tree, leaf_spaces, map_tree, nest
 from marl_runtime.envs.values import LEAF_SPACES, Mismatch, as_numbers, cast, describe, layout, require, split
@@ -17,7 +20,10 @@ NewSpace: TypeAlias = Space | Callable[[Space], Space] | None
 
 
 class VectorWrapper(VectorEnv):
-    """Passes everything through. Subclasses override `step`, and `_begin` and `_state` if they need to."""
+    """Passes everything through. Subclasses override `step`, and `_begin` and `_state` if they need to.
+
+    One that carries state from episode to episode defines `state_dict()` and `load_state_dict(state)`.
+    """
 
     def __init__(self, env: VectorEnv, agents: Agents = None) -> None:
         self.env = env
@@ -26,9 +32,19 @@ class VectorWrapper(VectorEnv):
         self.agents = env.spec.agents if named is None else tuple(dict.fromkeys(map(self._known, named)))
         """The agents that this wrapper applies to."""
 
+    @property
+    def carries_state(self) -> bool:  # type: ignore[override]
+        return self.env.carries_state or self._carrier.saves_state
+
+    @cached_property
+    def _carrier(self) -> Carrier:
+        """Made on first use, because it looks at what a subclass's constructor has set."""
+        return Carrier(self)
+
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[AgentID, Tree], Infos]:
+        self._carrier.watch()
         _, infos = self.env.reset(seed, options)
         self.frame = self._begin(self.env.frame, None)
         return self.frame.obs, infos
@@ -39,14 +55,31 @@ class VectorWrapper(VectorEnv):
         return step
 
     def snapshot(self) -> dict[str, Any]:
-        return {"wrapper": type(self).__name__, "inner": self.env.snapshot(), "state": self._state()}
+        inner, carrier = self.env.snapshot(), self._carrier
+        return {
+            "wrapper": type(self).__name__,
+            "inner": inner,
+            "state": self._state(),
+            "carried": carrier.state(),
+            "marks": carrier.changed(),
+            # Made before the state last changed, so they cannot be made again from it.
+            "obs": [copied(obs) for obs in self.frame.obs.values()] if carrier.saves_state else None,
+        }
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         if snapshot.get("wrapper") != type(self).__name__:
             found = snapshot.get("wrapper", "an env with no wrapper")
             raise UsageError(f"Expected a snapshot of {type(self).__name__}, found one of {found}.")
         replayed = self.env.restore(snapshot["inner"])
+        carrier, carried = self._carrier, snapshot.get("carried", [])
+        carrier.watch()
+        carrier.load(carried)
         self.frame = self._begin(self.env.frame, snapshot["state"] if replayed else None)
+        if replayed and snapshot.get("obs"):
+            carrier.load(carried)  # `_begin` has seen this frame a second time.
+            obs = dict(zip(self.frame.obs, map(copied, snapshot["obs"]), strict=True))
+            self.frame = replace(self.frame, obs=obs)
+        warn_of_lost_state(self.spec.name, carrier.lost(carried, snapshot.get("marks", {})))
         return replayed
 
     def render(self, index: int = 0) -> Any:
