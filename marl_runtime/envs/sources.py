@@ -42,14 +42,12 @@ class SourceFile:
 
     def package_depth(self) -> int:
         """How many of the folders above it are packages. Its imports tell where `__init__.py` is missing."""
-        folders, depth = list(self.path.parents)[:-1], 0
-        for level, parts in _import_statements(self.text):
-            own = (
-                height
-                for height, folder in enumerate(folders, 1)
-                if len(parts) > 1 and parts[0] == folder.name and _holds_module(folder, parts[1])
-            )
-            depth = max(depth, min(level, len(folders)) or next(own, 0))
+        folders, statements = list(self.path.parents)[:-1], _import_statements(self.text)
+        depth = min(max((level for level, _ in statements), default=0), len(folders))
+        for height, folder in enumerate(folders, 1):
+            named = (parts for level, parts in statements if not level and parts[0] == folder.name)
+            if height >= depth and any(len(parts) > 1 and _holds_module(folder, parts[1]) for parts in named):
+                return height  # Its author's root lies above, even if that has an __init__.py too.
         while depth < len(folders) and (folders[depth] / PACKAGE_FILE).exists():
             depth += 1
         return depth

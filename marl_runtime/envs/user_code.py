@@ -139,7 +139,7 @@ class HeldCode:
     def _place(self, source: SourceFile) -> str:
         path, depth = source.path, source.package_depth()
         packages = list(path.parents)[:depth][::-1]
-        self.add_folders(*(top.parent for top in packages[:1]), path.parent)
+        self.add_folders(*(top.parent for top in packages[:1]), path.parent, *packages)
         files = [folder / PACKAGE_FILE for folder in packages] + [path] * (path.name != PACKAGE_FILE)
         parts = [file.parent.name if file.name == PACKAGE_FILE else file.stem for file in files]
         if packages and not any("." in part for part in parts) and self._claim_name(packages[0], source):

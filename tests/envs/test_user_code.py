@@ -25,6 +25,13 @@ def test_a_file_loads_with_its_package(tmp_path, markers, imports):
     assert size == [3] and size is load_reference("lab.core:SIZE")
 
 
+@pytest.mark.parametrize("home", ["envs", "utils"])
+def test_a_project_whose_root_has_an_init_file_is_imported_from_that_root(tmp_path, home):
+    files = {f"src/{home}/core.py": "SIZE = [3]", "src/envs/maze.py": f"from {home}.core import SIZE"}
+    write(tmp_path, files | {"src/__init__.py": "", "src/envs/__init__.py": ""})
+    assert load_reference(f"{tmp_path}/src/envs/maze.py:SIZE") is load_reference(f"{home}.core:SIZE")
+
+
 def test_a_package_of_a_taken_name_is_refused_only_where_the_file_needs_it(tmp_path):
     write(tmp_path / "json", {"__init__.py": "", "alone.py": "x = 1", "needy.py": "from .alone import x"})
     assert load_reference(f"{tmp_path}/json/alone.py:x") == 1
