@@ -9,7 +9,7 @@ from marl_runtime.learners import settings as agent
 from marl_runtime.networks.settings import NetworkSettings, Settings
 from marl_runtime.training.algorithms import ALGORITHMS
 from marl_runtime.training.config import RunSettings
-from marl_runtime.training.presets import preset
+from marl_runtime.training.presets import PRESETS, RECURRENT
 
 PAGE = Path(__file__).with_name("settings.md")
 SECTIONS: dict[type[Settings], str] = {
@@ -34,8 +34,17 @@ INTRODUCTION = """\
 
 `python docs/write_settings.py` writes this page from the code. [Configuration](configuration.md) says where
 settings go. A dagger (†) marks a setting that all agents of a learner have in common: agents that differ in
-one are trained by separate learners.
+one are trained by separate learners. VDN, QMIX and HAPPO refuse such a difference within a team.
 """
+PRESET_TEXT = """
+## Presets
+
+`"general"` is the defaults above. `"mpe"` is tuned on the MPE, but leaves `normalize_obs` on if there is a
+`wrapper`. `"paper"` turns off [our departures](algorithms.md#departures-from-the-papers) from the published
+algorithms; it does not set any paper's step sizes or budgets.
+
+| preset | for | sets |
+|---|---|---|"""
 
 
 def _shown(value: Any) -> str:
@@ -56,16 +65,15 @@ def _section(kind: type[Settings]) -> Iterator[str]:
 
 
 def _presets() -> Iterator[str]:
-    yield "\n## Defaults by algorithm\n"
-    yield "These replace the defaults above. Particle worlds are the MPE and your own compiled scenarios.\n"
-    yield "| algorithm | everywhere | also in particle worlds |\n|---|---|---|"
+    yield '\n## Defaults by algorithm\n\nAn `r` in front of a name adds `rnn = "gru"`.\n'
+    yield "| algorithm | sets |\n|---|---|"
     for name, algorithm in ALGORITHMS.items():
-        general, tuned = (
-            preset(algorithm, "rnn" in algorithm.defaults, particles) for particles in (False, True)
-        )
-        if tuned:
-            extra = {key: value for key, value in tuned.items() if general.get(key) != value}
-            yield f"| {name} | {_listed(general)} | {_listed(extra)} |"
+        if algorithm.defaults and "rnn" not in algorithm.defaults:
+            yield f"| {name} | {_listed(algorithm.defaults)} |"
+    yield PRESET_TEXT
+    for name, preset in {"any, if recurrent": RECURRENT, **PRESETS}.items():
+        for family, values in preset.items():
+            yield f"| {name} | {SECTIONS[family]} | {_listed(values)} |"
 
 
 def reference() -> str:

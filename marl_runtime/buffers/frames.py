@@ -5,26 +5,32 @@ E is the number of envs, A the agents of one group, and N all of a learner's age
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from gymnasium import Space
 from torch import Tensor
 
-from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
+from marl_runtime.buffers.columns import by_column
+from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
 from marl_runtime.envs.masks import mask_parts
-from marl_runtime.envs.trees import leaf_spaces, leaves
+from marl_runtime.envs.trees import Tree, leaf_spaces, leaves
+
+Sources: TypeAlias = tuple[tuple[Tensor, ...], ...]
+"""For each of some groups of agents, the leaves of a space, (E, A, *shape)."""
 
 
 class Observed(NamedTuple):
-    sources: tuple[tuple[Tensor, ...], ...]
-    """Leaves (E, A, *shape) of the learner's groups; then, if read, of the other agents and of the state."""
+    sources: Sources
+    """Observations of the learner's groups; then, if read, of the other agents and of the state."""
     masks: tuple[Tensor | None, ...]
     """Bool (E, A, n) for each of the learner's groups whose env gives action masks."""
     alive: Tensor
     """Bool (E, N), like `acting`."""
     acting: Tensor
+    others_alive: Tensor | None
+    """Bool (E, M), for the other agents that are read."""
 
 
 class Outcome(NamedTuple):
@@ -36,10 +42,8 @@ class Outcome(NamedTuple):
 
 
 def _stored_dtype(space: Space) -> np.dtype:
-    """The space's own, unless it is wider than a network uses or is one that torch cannot index."""
+    """The space's own, unless it is one that torch cannot index."""
     dtype = np.dtype(space.dtype)
-    if dtype == np.float64:
-        return np.dtype(np.float32)
     return np.dtype(np.int64) if dtype.kind == "u" and dtype.itemsize > 1 else dtype
 
 
@@ -62,13 +66,18 @@ class FrameReader:
         device: torch.device,
         others: bool = False,
         state: bool = False,
+        others_actions: bool = False,
     ) -> None:
         self.device, self._groups = device, groups
         self.agents = [agent for group in groups for agent in group]
         self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(map(len, groups))])]
         own = set(self.agents)
-        rest = [agent for agent in spec.agents if agent not in own] if others else []
-        self._observers = [*groups, *group_by_space(rest, spec.observation_spaces)]
+        rest = [agent for agent in spec.agents if agent not in own]
+        self._observers = [*groups, *group_by_space(rest if others else [], spec.observation_spaces)]
+        self._others = [agent for group in self._observers[len(groups) :] for agent in group]
+        self._actors = group_by_space(rest if others_actions else [], spec.action_spaces)
+        self.action_sources = [(spec.action_spaces[group[0]], len(group)) for group in self._actors]
+        """The same as `sources`, for `others_actions`."""
         self.sources = [(spec.observation_spaces[group[0]], len(group)) for group in self._observers]
         """The space and the number of agents of each of `Observed.sources`."""
         self.reads_state = state
@@ -87,12 +96,29 @@ class FrameReader:
             self._latest = frame, self._convert(frame)
         return self._latest[1]
 
-    def outcome(self, step: Step) -> Outcome:
-        return Outcome(*map(self.by_agent, (step.rewards, step.terminations, step.truncations)))
+    def others_actions(self, frame: Frame, actions: Mapping[AgentID, Tree]) -> Sources:
+        """What the agents of other learners did in `frame`; zeros for one that did not act."""
+        sources = []
+        for (space, _), group in zip(self.action_sources, self._actors, strict=True):
+            by_leaf = zip(*(leaves(space, actions[agent]) for agent in group), strict=True)
+            stacked = tuple(map(self._stack, by_leaf, map(_stored_dtype, leaf_spaces(space))))
+            idle = ~self._stack([frame.acting[agent] for agent in group], np.dtype(bool))
+            for leaf in stacked:
+                leaf.masked_fill_(idle.view(*idle.shape, *[1] * (leaf.dim() - 2)), 0)
+            sources.append(stacked)
+        return tuple(sources)
+
+    def present(self, observed: Observed) -> list[Tensor]:
+        """For each source and then each action source, bool (..., A or 1): where it holds real numbers."""
+        present = [observed.alive[..., columns] for columns in self.columns]
+        if observed.others_alive is not None:
+            present += observed.others_alive.split([len(g) for g in self._observers[len(present) :]], -1)
+        anyone = observed.alive.any(-1, keepdim=True)
+        return present + [anyone] * (self.reads_state + len(self._actors))
 
     def by_agent(self, values: Mapping[AgentID, np.ndarray]) -> Tensor:
         """(E, N)."""
-        return self.tensor(np.array([values[agent] for agent in self.agents]).T)
+        return self.tensor(by_column(values, self.agents))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -100,19 +126,23 @@ class FrameReader:
 
     def blank(self) -> tuple[Observed, Outcome]:
         """Zeros of the right shapes and dtypes for one env, without the env axis."""
-        sources = tuple(
-            tuple(
-                self.tensor(np.zeros((agents, *(leaf.shape or ())), _stored_dtype(leaf)))
-                for leaf in leaf_spaces(space)
-            )
-            for space, agents in self.sources
-        )
         masks = tuple(
             self.tensor(np.zeros((len(group), width), bool)) if width else None
             for group, width in zip(self._groups, self._mask_widths, strict=True)
         )
         flags = self.tensor(np.zeros(len(self.agents), bool))
-        return Observed(sources, masks, flags, flags), Outcome(flags.float(), flags, flags)
+        others = self.tensor(np.zeros(len(self._others), bool)) if self._others else None
+        observed = Observed(self.blank_sources(self.sources), masks, flags, flags, others)
+        return observed, Outcome(flags.float(), flags, flags)
+
+    def blank_sources(self, sources: Sequence[tuple[Space, int]]) -> Sources:
+        return tuple(
+            tuple(
+                self.tensor(np.zeros((agents, *(leaf.shape or ())), _stored_dtype(leaf)))
+                for leaf in leaf_spaces(space)
+            )
+            for space, agents in sources
+        )
 
     def _convert(self, frame: Frame) -> Observed:
         seen = [[frame.obs[agent] for agent in group] for group in self._observers]
@@ -130,7 +160,10 @@ class FrameReader:
             self._stack([frame.action_mask[agent] for agent in group], np.dtype(bool)) if width else None
             for group, width in zip(self._groups, self._mask_widths, strict=True)
         )
-        return Observed(tuple(sources), masks, self.by_agent(frame.alive), self.by_agent(frame.acting))
+        others = self.tensor(by_column(frame.alive, self._others)) if self._others else None
+        return Observed(
+            tuple(sources), masks, self.by_agent(frame.alive), self.by_agent(frame.acting), others
+        )
 
     def _stack(self, arrays: Sequence, dtype: np.dtype) -> Tensor:
         stacked = np.empty((len(arrays[0]), len(arrays), *arrays[0].shape[1:]), dtype)

@@ -1,16 +1,20 @@
-"""Targets for critics. `bootstrap` is false where the agent terminated, and true at a time limit."""
+"""Sums of rewards and values over time."""
 
 import torch
 from torch import Tensor
 
 
-def bootstraps(terminated: Tensor, truncated: Tensor, through_time_limits: bool) -> Tensor:
-    return ~terminated if through_time_limits else ~(terminated | truncated)
+def lambda_returns(one_step: Tensor, next_values: Tensor, decay: Tensor, following: Tensor) -> Tensor:
+    """Peng's Q(lambda): each target takes a share `decay` of how far the next one exceeds its value.
 
-
-def td_target(rewards: Tensor, next_values: Tensor, bootstrap: Tensor, gamma: Tensor | float) -> Tensor:
-    """`next_values` are those of the state reached, before any reset."""
-    return rewards + gamma * torch.where(bootstrap, next_values, 0.0)
+    All are (T, ...). `following` is the row of each step's successor, and `decay` is gamma * lambda, or 0
+    where there is none. Each pass doubles the steps that a target spans.
+    """
+    targets = one_step - decay * next_values
+    for _ in range((len(targets) - 1).bit_length()):
+        targets = torch.addcmul(targets, decay, targets.gather(0, following))
+        decay, following = decay * decay.gather(0, following), following.gather(0, following)
+    return targets
 
 
 def generalised_advantages(errors: Tensor, decay: Tensor) -> Tensor:

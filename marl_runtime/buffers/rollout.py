@@ -22,6 +22,8 @@ class Record(NamedTuple):
     """Bool (E, N). In a turn-based game, discounting waits for the agent's next turn."""
     env_ended: Tensor
     """Bool (E, 1)."""
+    team_truncated: Tensor
+    """Bool (E, 1), under a common reward: a time limit ended the team's episode."""
 
 
 class Cut(NamedTuple):

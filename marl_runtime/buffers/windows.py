@@ -48,6 +48,7 @@ def _advance(
     elapsed: np.ndarray,
     spans: np.ndarray,
     tree: np.ndarray,
+    tally: np.ndarray,
     ended: np.ndarray,
     length: int,
     priority: float,
@@ -66,16 +67,18 @@ def _advance(
             first = (heads[env] + 1 - steps) % rows * envs + env
             spans[first, 0], spans[first, 1] = elapsed[env] + 1 - steps, steps
             _assign(tree, first, priority)
+            tally[0], tally[1], tally[2] = tally[0] + 1, tally[1] + steps, max(tally[2], steps)
         heads[env] += 1 + ended[env]
         elapsed[env] = 0 if ended[env] else elapsed[env] + 1
     return slots
 
 
 class Drawn(NamedTuple):
-    """B windows, each after its burn-in. A short one repeats its last frame."""
+    """B windows, each after its burn-in."""
 
-    slots: np.ndarray
-    """(T + 1, B)."""
+    starts: np.ndarray
+    """The slot at which each begins, burn-in included."""
+    lengths: np.ndarray
     learn: np.ndarray
     """Bool (T, B): neither burn-in nor padding."""
     firsts: np.ndarray
@@ -87,10 +90,12 @@ class Windows:
 
     def __init__(self, rows: int, num_envs: int, length: int, burn_in: int) -> None:
         self.rows, self.num_envs, self.length, self.burn_in = rows, num_envs, length, burn_in
-        self._heads = np.zeros(num_envs, np.int64)  # Frames written so far, less one.
+        self.heads = np.zeros(num_envs, np.int64)
+        """Frames written so far, less one."""
         self._elapsed = np.zeros(num_envs, np.int64)
         self._spans = np.zeros((rows * num_envs, 2), np.int32)  # Steps before a window, and in it.
         self._tree = np.zeros(2 * rows * num_envs)
+        self._tally = np.zeros(3, np.int64)  # Windows so far, their steps, and those of the longest.
         self._top_priority = 1.0
 
     @property
@@ -98,21 +103,27 @@ class Windows:
         return bool(self._tree[1] == 0)
 
     @property
+    def usual_length(self) -> float:
+        """The mean so far, but at least half the longest, since a batch is padded to its longest window."""
+        windows, steps, longest = self._tally.tolist()
+        return max(steps / windows, longest / 2)
+
+    @property
     def filled_slots(self) -> int:
-        return min(int(self._heads.max()) + 1, self.rows) * self.num_envs
+        return min(int(self.heads.max()) + 1, self.rows) * self.num_envs
 
     @property
     def current_slots(self) -> np.ndarray:
-        return self._heads % self.rows * self.num_envs + np.arange(self.num_envs)
+        return self.heads % self.rows * self.num_envs + np.arange(self.num_envs)
 
     def advance(self, ended: np.ndarray) -> np.ndarray:
         """Take one step in every env. (3, E): the slots that it left, reached, and goes on from."""
-        state = self._heads, self._elapsed, self._spans, self._tree
+        state = self.heads, self._elapsed, self._spans, self._tree, self._tally
         return _advance(*state, ended.astype(np.int64), self.length, self._top_priority)
 
     def abandon_episodes(self) -> None:
         """Skip a frame, so that a new episode can start where the open one broke off."""
-        self._heads += 1
+        self.heads += 1
         self._elapsed[:] = 0
         self._spans[self.current_slots, 1] = 0
         _assign_all(self._tree, self.current_slots, np.zeros(self.num_envs))
@@ -122,13 +133,20 @@ class Windows:
         firsts = _find(self._tree, fractions)
         row, env = np.divmod(firsts, self.num_envs)
         before, steps = self._spans[firsts].T
-        not_overwritten = self.rows - 1 - (self._heads[env] - row) % self.rows
+        not_overwritten = self.rows - 1 - (self.heads[env] - row) % self.rows
         burn_in = np.minimum(np.minimum(before, self.burn_in), not_overwritten)
         last = burn_in + steps
-        t = np.arange(last.max() + 1)[:, None]
-        slots = (row - burn_in + np.minimum(t, last)) % self.rows * self.num_envs + env
-        learn = (t[:-1] >= burn_in) & (t[:-1] < last)
-        return Drawn(slots, learn, firsts, self._tree[len(self._spans) + firsts])
+        t = np.arange(last.max())[:, None]
+        starts, learn = self.later(firsts, -burn_in), (t >= burn_in) & (t < last)
+        return Drawn(starts, last, learn, firsts, self._tree[len(self._spans) + firsts])
+
+    def later(self, slots: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """The slots that many frames on, in the same envs."""
+        return (slots + frames * self.num_envs) % len(self._spans)
+
+    def runs(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The slots of runs of steps, (T + 1, B). A short run repeats its last frame."""
+        return self.later(starts, np.minimum(np.arange(lengths.max() + 1)[:, None], lengths))
 
     def prioritise(self, firsts: np.ndarray, priorities: np.ndarray) -> None:
         _assign_all(self._tree, firsts, priorities)
@@ -136,11 +154,11 @@ class Windows:
 
     def state_dict(self) -> dict[str, Any]:
         filled, leaves = self.filled_slots, self._tree[len(self._spans) :]
-        arrays = [self._heads, self._elapsed, self._spans[:filled], leaves[:filled]]
-        return {"arrays": arrays, "top_priority": self._top_priority}
+        arrays = [self.heads, self._elapsed, self._spans[:filled], leaves[:filled]]
+        return {"arrays": arrays, "tally": self._tally, "top_priority": self._top_priority}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._heads[:], self._elapsed[:], spans, priorities = state["arrays"]
+        self.heads[:], self._elapsed[:], spans, priorities = state["arrays"]
         self._spans[: len(spans)] = spans
         _assign_all(self._tree, np.arange(len(priorities)), priorities)
-        self._top_priority = state["top_priority"]
+        self._tally[:], self._top_priority = state["tally"], state["top_priority"]

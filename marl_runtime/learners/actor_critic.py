@@ -1,4 +1,4 @@
-"""The update that DDPG and SAC share: fit Q to one-step targets, then climb Q with each agent's action."""
+"""The update that DDPG and SAC share: fit Q to n-step targets, then climb Q with each agent's action."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from marl_runtime.buffers.frames import Observed
+from marl_runtime.buffers.storage import map_tensors
 from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.batches import Batch, ValueScale
 from marl_runtime.learners.critic_plans import plan_critics, reader_for
 from marl_runtime.learners.losses import mean_weights, value_error
-from marl_runtime.learners.off_policy import Batch, OffPolicy, TargetMaker
+from marl_runtime.learners.off_policy import OffPolicy
 from marl_runtime.learners.optimiser import Optimiser, joint_gradient
 from marl_runtime.learners.q_critic import QCritic, Trace
 from marl_runtime.learners.settings import ActorCriticSettings
@@ -34,26 +36,24 @@ class _Critic(NamedTuple):
     network: QCritic
     target: QCritic
     optimiser: Optimiser
-    make_targets: TargetMaker
+    scale: ValueScale
 
 
 class ActorCritic(OffPolicy[ActorCriticSettingsT]):
     CLIMBS_SMALLER_TWIN = False
 
     def __init__(self, groups: Sequence[Group[ActorCriticSettingsT]], context: Context) -> None:
-        super().__init__(
-            groups, context, reader_for(groups, [g.settings.critic_input for g in groups], context)
-        )
+        inputs, shared = [group.settings.critic_input for group in groups], groups[0].settings
+        reader = reader_for(groups, inputs, context, shared.critic_actions == "all")
+        super().__init__(groups, context, reader, [name != "own" for name in inputs], shared.n_step)
         self.critics = []
         for index, plan in enumerate(plan_critics(groups, self.reader, context.spec)):
             settings = groups[plan.members[0]].settings
             network = QCritic(plan, groups, settings.twin).to(context.device)
             optimiser = Optimiser(network, settings, plan.lr)
-            make_targets = TargetMaker(plan.outputs, settings).to(context.device)
-            self.critics.append(
-                _Critic(network, self.add_target(network, optimiser), optimiser, make_targets)
-            )
-            self.parts |= {f"critic {index}": optimiser, f"scales {index}": make_targets}
+            scale = ValueScale(plan.outputs, settings.normalize_values).to(context.device)
+            self.critics.append(_Critic(network, self.add_target(network, optimiser), optimiser, scale))
+            self.parts |= {f"critic {index}": optimiser, f"scales {index}": scale}
 
     @abstractmethod
     def propose(self, index: int, batch: Batch, trains_policy: bool) -> tuple[Proposal | None, Proposal]:
@@ -61,8 +61,9 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
 
     def track(self, observed: Observed) -> None:
         super().track(observed)
+        present = self.reader.present(observed)
         for critic in self.critics:
-            critic.network.track(observed.sources, observed.alive)
+            critic.network.track(observed.sources, present)
 
     def update(self, batch: Batch) -> Tensor:
         policy_updates, wait = divmod(self.updates, self.settings.policy_delay)
@@ -75,41 +76,46 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
         taken = self._of_present(encoded, batch.acted)
 
         fitted = [self._critic_gradient(critic, batch, taken, following) for critic in self.critics]
-        gradients, errors, traces = zip(*fitted, strict=True)
+        gradients, own_values, errors, traces = zip(*fitted, strict=True)
+        values = torch.empty_like(batch.acted, dtype=torch.float32)
+        for critic, own in zip(self.critics, own_values, strict=True):
+            critic.network.plan.place(values, critic.scale.real(own))
+        self.log_values(values, batch, self._bonus_range(following))
         if not wait:
             self._improve_policies(batch, taken, now, traces)
         for critic, gradient in zip(self.critics, gradients, strict=True):
             self._log_critic(critic, critic_grad_norm=critic.optimiser.step(gradient, self.progress))
         if not wait:
             self.follow_targets(policy_updates)
-        return side_by_side(list(errors)).sum(-1) / batch.counted.sum(-1).clamp(min=1)
+        return side_by_side(list(errors)).sum(-1) / batch.backup.fitted.expand_as(values).sum(-1).clamp(min=1)
 
     @torch.no_grad()
     def critic_targets(
         self, critic: _Critic, batch: Batch, taken: list[Tensor], following: Sequence[Proposal]
     ) -> Tensor:
-        """(T, B, agents): each agent's own reward, plus the discounted value of what the policies do next."""
+        """(T, B, agents): each agent's rewards, plus the discounted value of what the policies do next."""
         plan = critic.network.plan
-        next_actions = self._of_present([proposal.actions for proposal in following], batch.bootstrap)
-        next_values = critic.make_targets.real(critic.target.next_values(batch, taken, next_actions))
+        next_actions = self._of_present([proposal.actions for proposal in following], batch.present)
+        next_values = critic.scale.real(critic.target.next_values(batch, taken, next_actions))
         bonuses = [bonus for member in plan.members if (bonus := following[member].bonus) is not None]
         if bonuses:
-            next_values = next_values + side_by_side(bonuses)
-        rewards, bootstrap, counted = map(plan.select, (batch.rewards, batch.bootstrap, batch.counted))
-        return critic.make_targets(rewards, next_values, bootstrap, counted, self.may_centre_rewards)
+            next_values = next_values + side_by_side(bonuses) * plan.select(batch.present)
+        agents = len(self.reader.agents)  # Under a common reward there may be one column for them all.
+        backup = map_tensors(lambda x: plan.select(x.expand(*x.shape[:-1], agents)), batch.backup)
+        return critic.scale(backup.targets(next_values, self._bonus_range(following)), backup.fitted)
 
     def _critic_gradient(
         self, critic: _Critic, batch: Batch, taken: list[Tensor], following: Sequence[Proposal]
-    ) -> tuple[Tensor, Tensor, list[Trace]]:
-        counted = critic.network.plan.select(batch.counted)
+    ) -> tuple[Tensor, Tensor, Tensor, list[Trace]]:
+        """The gradient, the first twin's outputs, the sizes of their errors, and the traces."""
+        fitted = critic.network.plan.select(batch.backup.fitted.expand_as(batch.acted))
         targets = self.critic_targets(critic, batch, taken, following).unsqueeze(-1)
         values, traces = critic.network.values(batch, taken)
-        weights = mean_weights(counted)
         errors = value_error(values, targets, self.settings.huber_delta).sum(-1)
-        loss = (errors * (weights * batch.importance)).sum()
+        loss = (errors * (mean_weights(fitted) * batch.importance)).sum()
         first = values.detach()[..., 0]
-        self._log_critic(critic, critic_loss=loss.detach(), value=(first * weights).sum())
-        return critic.optimiser.gradient(loss), (first - targets[..., 0]).abs() * counted, traces
+        self._log_critic(critic, critic_loss=loss.detach())
+        return critic.optimiser.gradient(loss), first, (first - targets[..., 0]).abs() * fitted, traces
 
     def _improve_policies(
         self, batch: Batch, taken: list[Tensor], now: Sequence[Proposal], traces: Sequence[list[Trace]]
@@ -123,7 +129,7 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
         losses = []
         for critic, trace in zip(self.critics, traces, strict=True):
             twins = critic.network.own_values(trace if self.CLIMBS_SMALLER_TWIN else trace[:1], others, own)
-            values = critic.make_targets.real(twins.amin(-1) if self.CLIMBS_SMALLER_TWIN else twins[..., 0])
+            values = critic.scale.real(twins.amin(-1) if self.CLIMBS_SMALLER_TWIN else twins[..., 0])
             members = critic.network.plan.members
             sizes = [len(self.groups[member].agents) for member in members]
             for member, value in zip(members, values.split(sizes, -1), strict=True):
@@ -133,6 +139,11 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
         gradients = joint_gradient(self.optimisers, torch.stack(losses).sum())
         for group, optimiser, gradient in zip(self.groups, self.optimisers, gradients, strict=True):
             self.log(group, policy_grad_norm=optimiser.step(gradient, self.progress))
+
+    def _bonus_range(self, following: Sequence[Proposal]) -> Tensor | float:
+        """How much the bonuses of all later steps may add to a value."""
+        bonuses = [proposal.bonus for proposal in following if proposal.bonus is not None]
+        return side_by_side(bonuses).abs().max() / max(1 - self.settings.gamma, 1e-6) if bonuses else 0.0
 
     def _of_present(self, actions: list[Tensor], present: Tensor) -> list[Tensor]:
         return [

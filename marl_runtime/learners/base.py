@@ -25,6 +25,8 @@ class Context:
     total_steps: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     threads: int = 1
+    teammates: tuple[AgentID, ...] = ()
+    """Under a common reward, all the agents that are paid it, whichever learner they belong to."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Stateful(Protocol):
 
 
 class Learner(ABC):
-    """Acts for some of the agents. The runner calls `start` once, then `act` and `observe` in turn."""
+    """Acts for some of the agents. The runner calls `start` once, then `act`, `see_actions` and `observe`."""
 
     learns = True
 
@@ -73,6 +75,9 @@ class Learner(ABC):
     @abstractmethod
     def act(self, frame: Frame) -> Mapping[AgentID, Tree]:
         """Actions for this learner's agents."""
+
+    def see_actions(self, actions: Mapping[AgentID, Tree]) -> None:  # noqa: B027
+        """Every agent's actions, just before the env takes them."""
 
     def observe(self, step: Step) -> None:
         """See what the last actions led to, and update if it is time."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -10,10 +11,11 @@ from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.base import Context, Group
 from marl_runtime.learners.settings import CriticSettings
-from marl_runtime.networks.encoders import Leaves
 from marl_runtime.networks.inputs import Inputs, Source
 from marl_runtime.networks.layers import side_by_side
 from marl_runtime.networks.settings import NetworkSettings
+
+T = TypeVar("T")
 
 # With the network's settings, these decide whether two policies' critics would be alike.
 _TRAINING_SETTINGS = ("lr_decay", "adam_eps", "weight_decay", "max_grad_norm", "normalize_values")
@@ -31,20 +33,30 @@ def resolve_input(wanted: str, spec: EnvSpec) -> str:
     return wanted
 
 
-def reader_for(groups: Sequence[Group], wanted: Sequence[str], context: Context) -> FrameReader:
+def reader_for(
+    groups: Sequence[Group], wanted: Sequence[str], context: Context, others_actions: bool = False
+) -> FrameReader:
     """A reader of the groups' observations, and of whatever else the `wanted` critic inputs need."""
     inputs = {resolve_input(name, context.spec) for name in wanted}
     agents = [group.agents for group in groups]
-    return FrameReader(context.spec, agents, context.device, "joined" in inputs, "state" in inputs)
+    return FrameReader(
+        context.spec,
+        agents,
+        context.device,
+        "joined" in inputs,
+        "state" in inputs,
+        others_actions and inputs != {"own"},
+    )
 
 
 def central_sources(kind: str, groups: Sequence[Group], reader: FrameReader) -> dict[int, Source]:
     """The sources of a "joined" or "state" input, by their place in `Observed.sources`."""
     sources = [group.policy.source for group in groups]
     sources += [Source(*source) for source in reader.sources[len(groups) :]]
+    actions = {len(sources) + index: Source(*source) for index, source in enumerate(reader.action_sources)}
     if kind == "state":
-        return {len(sources) - 1: sources[-1]}
-    return dict(enumerate(sources[:-1] if reader.reads_state else sources))
+        return {len(sources) - 1: sources[-1]} | actions
+    return dict(enumerate(sources[:-1] if reader.reads_state else sources)) | actions
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,8 @@ class CriticPlan:
     def make_inputs(self) -> Inputs:
         return Inputs(list(self.sources.values()), self.network, self.joined)
 
-    def read(self, sources: Sequence[Leaves]) -> tuple[Leaves, ...]:
+    def read(self, sources: Sequence[T]) -> tuple[T, ...]:
+        """Its own part of something that is listed by source."""
         return tuple(sources[index] for index in self.sources)
 
     def select(self, x: Tensor) -> Tensor:
@@ -78,9 +91,11 @@ class CriticPlan:
             x if self.agents == x.shape[-1] else side_by_side([x[..., columns] for columns in self.columns])
         )
 
-    def by_row(self, flags: Tensor) -> Tensor:
-        """From (..., N): a flag for each row, which for a joined critic is true if any agent's is."""
-        return flags.any(-1, keepdim=True) if self.joined else self.select(flags)
+    def place(self, whole: Tensor, own: Tensor) -> None:
+        """Write what `select` would read."""
+        parts = own.split([columns.stop - columns.start for columns in self.columns], -1)
+        for columns, part in zip(self.columns, parts, strict=True):
+            whole[..., columns] = part
 
 
 def plan_critics(groups: Sequence[Group], reader: FrameReader, spec: EnvSpec) -> list[CriticPlan]:
@@ -90,7 +105,7 @@ def plan_critics(groups: Sequence[Group], reader: FrameReader, spec: EnvSpec) ->
         assert isinstance(settings, CriticSettings)
         kind = resolve_input(settings.critic_input, spec)
         shape = {name: getattr(settings, name) for name in NetworkSettings.model_fields}
-        shape |= {"encoder": "", "output_gain": 1.0, "agent_id": shape["agent_id"] and kind == "own"}
+        shape |= {"encoder": "", "output_gain": 1.0, "agent_id": kind == "own" and shape["agent_id"]}
         if settings.critic_hidden != "auto":
             shape["hidden"] = settings.critic_hidden
         network = NetworkSettings(**shape)

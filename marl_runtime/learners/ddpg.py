@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marl_runtime.learners.actor_critic import ActorCritic, Proposal
 from marl_runtime.learners.base import Context, Group
-from marl_runtime.learners.off_policy import NEXT, NOW, Batch
+from marl_runtime.learners.batches import NEXT, NOW, Batch
 from marl_runtime.learners.settings import DDPGSettings
 from marl_runtime.networks.action_parts import ILLEGAL
 

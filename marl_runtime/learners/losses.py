@@ -16,7 +16,7 @@ def mean_weights(counted: Tensor, total: Tensor | None = None) -> Tensor:
 def standardised(x: Tensor, counted: Tensor) -> Tensor:
     weights = mean_weights(counted)
     centred = x - (x * weights).sum()
-    return centred / ((centred.square() * weights).sum().sqrt() + 1e-5)
+    return centred / (centred.square() * weights).sum().sqrt().clamp(min=1e-18)
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:

@@ -2,93 +2,64 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from marl_runtime.buffers.frames import FrameReader, Observed
-from marl_runtime.buffers.replay import Move, Replay, Sample, bytes_per_step
-from marl_runtime.buffers.returns import bootstraps, td_target
+from marl_runtime.buffers.columns import by_column
+from marl_runtime.buffers.frames import FrameReader, Observed, Sources
+from marl_runtime.buffers.replay import Actions, Layout, Replay, Sample
 from marl_runtime.buffers.storage import map_tensors, require_memory
+from marl_runtime.buffers.transitions import Events
 from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.learners.actors import Actors
 from marl_runtime.learners.base import Context, Group, Learner
+from marl_runtime.learners.batches import Batch, make_batch
+from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.optimiser import Optimiser, Target
 from marl_runtime.learners.settings import ReplaySettings
-from marl_runtime.networks.moments import Moments
 from marl_runtime.networks.policy import Policy
-from marl_runtime.networks.recurrent import History
 
 _AUTO_CAPACITY, _AUTO_BYTES = 200_000, 2**30
-NOW, NEXT, EVERY = slice(None, -1), slice(1, None), slice(None)
-"""Of a batch's T + 1 frames: those acted on, those reached, and all."""
+_UPDATES_PER_RANGE_CHECK = 100
 
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
 
 
-class Batch(NamedTuple):
-    """A sample as the losses read it. Flags and rewards are (T, B, N)."""
-
-    observed: Observed
-    actions: tuple[Tensor, ...]
-    rewards: Tensor
-    acted: Tensor
-    counted: Tensor
-    """Acted, and neither burn-in nor padding."""
-    bootstrap: Tensor
-    """The agent is there in the frame reached, and its value there counts."""
-    keep: Tensor
-    """(T + 1, B, N), as in `History`."""
-    importance: Tensor | float = 1.0
-    """(B, 1) under prioritised replay."""
-
-
-class TargetMaker(nn.Module):
-    """One-step targets for `width` values, with the running statistics that scale them."""
-
-    def __init__(self, width: int, settings: ReplaySettings) -> None:
-        super().__init__()
-        self._settings = settings
-        self.rewards, self.values = Moments(width), Moments(width)
-
-    def real(self, outputs: Tensor) -> Tensor:
-        """A network's outputs in the units of the rewards that it learns from."""
-        return self.values.restore(outputs) if self._settings.normalize_values else outputs
-
-    def forward(
-        self, rewards: Tensor, next_values: Tensor, bootstrap: Tensor, counted: Tensor, centre: bool
-    ) -> Tensor:
-        if self._settings.normalize_rewards:
-            self.rewards.update(rewards, counted)
-            rewards = self.rewards.standardise(rewards) if centre else rewards / self.rewards.std
-        targets = td_target(rewards, next_values, bootstrap, self._settings.gamma)
-        if not self._settings.normalize_values:
-            return targets
-        self.values.update(targets, counted)
-        return self.values.standardise(targets)
-
-
 class OffPolicy(Learner, Generic[ReplaySettingsT]):
+    MIXES = False
+    """The learner fits one value for the whole team."""
+
     def __init__(
-        self, groups: Sequence[Group[ReplaySettingsT]], context: Context, reader: FrameReader
+        self,
+        groups: Sequence[Group[ReplaySettingsT]],
+        context: Context,
+        reader: FrameReader,
+        central: Sequence[bool],
+        n_step: int = 1,
+        td_lambda: float = 0.0,
     ) -> None:
+        """`central` is as for `Objective`."""
         super().__init__(context)
         self.groups, self.reader, self.settings = groups, reader, groups[0].settings
         self.actors = Actors(groups, reader, context)
+        self._n_step, self._td_lambda, self._is_central = n_step, td_lambda, any(central)
+        self._is_recurrent = any(group.settings.recurrent for group in groups)
+        as_one = self.MIXES or (self.settings.common_reward and all(central))
+        self.objective = Objective(groups, reader, context, central, as_one)
         self.replay = self._make_replay()
         self.optimisers = [Optimiser(group.policy, group.settings) for group in groups]
         self.targets: list[Target] = []
         """Every target network; `follow_targets` moves them."""
-        self.may_centre_rewards = True
-        """Shifting rewards changes the task once an episode's length is up to the agents."""
-        self.parts |= {"actors": self.actors, "replay": self.replay}
+        self.parts |= {"actors": self.actors, "replay": self.replay, "objective": self.objective}
         self.parts |= {f"policy {index}": part for index, part in enumerate(self.optimisers)}
         self._tracks = any(group.settings.normalize_obs for group in groups)
-        self._taken: tuple[Observed, tuple[Tensor, ...]]
+        self._taken: tuple[Frame, Observed, tuple[Tensor, ...]]
+        self._others_actions: Sources = ()
 
     @abstractmethod
     def explore(self, group: Group[ReplaySettingsT], outputs: Tensor) -> Tensor:
@@ -101,7 +72,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
     def track(self, observed: Observed) -> None:
         """Add one frame to the observation statistics."""
         for group, obs, columns in zip(self.groups, observed.sources, self.reader.columns, strict=False):
-            group.policy.inputs.track([obs], observed.acting[:, columns])
+            group.policy.inputs.track([obs], [observed.acting[:, columns]])
 
     def add_target(self, network: Any, optimiser: Optimiser) -> Any:
         target = Target(network, optimiser)
@@ -124,10 +95,19 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         obs, mask = map_tensors(
             lambda x: x[run], (batch.observed.sources[index], batch.observed.masks[index])
         )
-        outputs, _ = policy(obs, mask, History(keep=batch.keep[run, :, self.reader.columns[index]]))
+        outputs, _ = policy(obs, mask, batch.history(run, self.reader.columns[index]))
         return outputs if run == frames else outputs[frames.start :]
 
+    def log_values(self, values: Tensor, batch: Batch, slack: Tensor | float = 0.0) -> None:
+        """Of the buffer's actions, (T, B, C), in scaled units."""
+        means = self.objective.real_means(values, batch.backup.fitted)
+        if self.updates % _UPDATES_PER_RANGE_CHECK == 0:
+            self.objective.warn_if_out_of_range(means, slack)
+        for group, columns in zip(self.groups, self.reader.columns, strict=True):
+            self.log(group, value=means[0] if len(means) == 1 else means[columns].mean())
+
     def start(self, frame: Frame) -> None:
+        self.objective.scaler.forget()
         self.actors.forget_all()
         self.replay.start(self.reader.read(frame))
 
@@ -141,7 +121,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
             if 0 < count < at_random.size:
                 action = torch.where(self.reader.tensor(at_random), head.uniform(outputs), action)
             actions.append(action)
-        self._taken = observed, tuple(actions)
+        self._taken = frame, observed, tuple(actions)
         return self.actors.for_env(actions)
 
     def epsilon(self, settings: ReplaySettings) -> float:
@@ -150,38 +130,54 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         fallen = min(self.steps / max(settings.epsilon_steps, 1), 1)
         return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
 
+    def see_actions(self, actions: Mapping[AgentID, Tree]) -> None:
+        self._others_actions = self.reader.others_actions(self._taken[0], actions)
+
     def observe(self, step: Step) -> None:
-        reader, (observed, actions) = self.reader, self._taken
+        reader, (frame, observed, actions) = self.reader, self._taken
         if self._tracks:
-            self.track(observed)
-        move = Move(actions, reader.outcome(step))
-        self.replay.add(move, reader.read(step.reached), step.ended, reader.read(step.current))
+            self.track(observed._replace(sources=observed.sources + self._others_actions))
+        reached, present = reader.read(step.reached), by_column(step.reached.alive, reader.agents)
+        if step.current is not step.reached:
+            present &= ~by_column(step.terminations, reader.agents)
+            reached = reached._replace(alive=reader.tensor(present))
+        events = self._events(frame, step, present)
+        lived = events.acted | self.settings.common_reward
+        self.objective.scaler.age(lived[None], events.terminated[None], events.truncated[None])
+        taken = Actions(actions, self._others_actions)
+        self.replay.add(taken, events, reached, step.ended, reader.read(step.current))
         self.actors.forget_ended(step)
-        if self.may_centre_rewards and step.current is not step.reached:
-            self.may_centre_rewards = not any(step.terminations[agent].any() for agent in reader.agents)
         due = -self._updates_due()
         super().observe(step)
         due += self._updates_due()
         for _ in range(0 if not due or self.replay.windows.is_empty else due):
             self._learn()
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"may_centre_rewards": self.may_centre_rewards}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.may_centre_rewards = state["may_centre_rewards"]
+    def _events(self, frame: Frame, step: Step, present: np.ndarray) -> Events:
+        """What the step did to each of the objective's columns."""
+        rewards, team_truncated = self.objective.observe(frame, step)
+        acted, acts_next, terminated, truncated = (
+            by_column(flags, self.reader.agents)
+            for flags in (frame.acting, step.reached.acting, step.terminations, step.truncations)
+        )
+        if self.MIXES:
+            rewards = rewards.mean(-1, np.float64, keepdims=True)
+            acted, acts_next, present = np.any([acted, acts_next, present], axis=-1, keepdims=True)
+            terminated, truncated = acted & ~present, present & ~acts_next
+        elif self.objective.as_one:
+            # A central critic goes on valuing the team's reward for an agent that is gone.
+            rewards = rewards[:, :1]
+            acted = acts_next = present = np.ones_like(team_truncated)
+        if self.settings.common_reward:
+            truncated = np.broadcast_to(team_truncated, acted.shape)
+            terminated = step.ended[:, None] & ~truncated
+        return Events(acted, rewards, terminated, truncated, present, acts_next)
 
     def sample(self) -> tuple[Batch, Sample]:
         settings = self.settings
-        sample = self.replay.sample(math.ceil(settings.batch_size / self.replay.windows.length))
-        observed, (actions, outcome) = sample.observed, sample.moves
-        acted = observed.acting[NOW]
-        ends = bootstraps(outcome.terminated, outcome.truncated, settings.bootstrap_time_limits)
-        keep = torch.cat([acted[:1], acted])  # An agent that was absent a step ago starts afresh.
-        batch = Batch(
-            observed, actions, outcome.rewards, acted, acted & sample.learn, observed.alive[NEXT] & ends, keep
-        )
+        count = math.ceil(settings.batch_size / self.replay.windows.usual_length)
+        sample = self.replay.sample(count, self._n_step, self._is_central, self._is_recurrent)
+        batch = make_batch(sample, self.objective, self.reader, self._td_lambda, self.context.spec.turn_based)
         if settings.prioritized:
             beta = settings.priority_beta + self.progress * (1 - settings.priority_beta)
             weights = (sample.drawn.priorities.min() / sample.drawn.priorities) ** beta
@@ -205,15 +201,15 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
 
     def _make_replay(self) -> Replay:
         settings, limit = self.settings, self.context.spec.max_steps or math.inf
-        observed, outcome = self.reader.blank()
-        move, capacity = Move(self.actors.blank_actions(), outcome), settings.buffer_size
+        reader, capacity = self.reader, settings.buffer_size
+        actions = Actions(self.actors.blank_actions(), reader.blank_sources(reader.action_sources))
+        layout = Layout(reader.blank()[0], actions, reader.columns, self.objective.columns)
         if capacity == "auto":
-            capacity = min(_AUTO_CAPACITY, _AUTO_BYTES // bytes_per_step(observed, move))
-        self._require_room_for_batch(bytes_per_step(observed, move))
-        recurrent = any(group.settings.recurrent for group in self.groups)
-        length = int(min(settings.sequence_length, limit)) if recurrent else 1
-        burn_in = settings.burn_in if recurrent else 0
-        return Replay(observed, move, capacity, self.context.num_envs, length, burn_in)
+            capacity = min(_AUTO_CAPACITY, _AUTO_BYTES // layout.bytes_per_step)
+        self._require_room_for_batch(layout.bytes_per_step)
+        length = int(min(settings.sequence_length, limit)) if self._is_recurrent or self._td_lambda else 1
+        shape = self.context.num_envs, length, settings.burn_in if self._is_recurrent else 0
+        return Replay(layout, capacity, *shape, settings.gamma, settings.common_reward)
 
     def _require_room_for_batch(self, step_bytes: int) -> None:
         """At the least, an update holds its steps, what they reached, and the hidden units of both."""

@@ -35,6 +35,11 @@ class Optimiser:
         self.weights = _join(self.parameters)
         self._moments = [torch.zeros_like(self.weights), torch.zeros_like(self.weights)]
         self._steps = self.weights.new_zeros(())
+        self._hastened: list[tuple[Tensor, float]] = []
+
+    def speed_up(self, parameters: list[Tensor], factor: float) -> None:
+        """Give some of the parameters `factor` times the step size."""
+        self._hastened = [(parameter.detach(), factor) for parameter in parameters]
 
     def gradient(self, loss: Tensor) -> Tensor:
         return joint_gradient([self], loss)[0]
@@ -46,6 +51,7 @@ class Optimiser:
         if settings.max_grad_norm:
             gradient = gradient / (norm / settings.max_grad_norm).clamp_(min=1)
         mean, mean_square = self._moments
+        starts = [weights.clone() for weights, _ in self._hastened]
         adam(
             *([self.weights], [gradient], [mean], [mean_square], [], [self._steps]),
             fused=True,
@@ -57,6 +63,8 @@ class Optimiser:
             amsgrad=False,
             maximize=False,
         )
+        for (weights, factor), start in zip(self._hastened, starts, strict=True):
+            weights.lerp_(start, 1 - factor)
         return norm
 
     def state_dict(self) -> dict[str, Any]:

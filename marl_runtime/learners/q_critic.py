@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from marl_runtime.buffers.storage import map_tensors
 from marl_runtime.learners.base import Group
+from marl_runtime.learners.batches import EVERY, NEXT, NOW, Batch
 from marl_runtime.learners.critic_plans import CriticPlan
-from marl_runtime.learners.off_policy import EVERY, NEXT, NOW, Batch
 from marl_runtime.networks.critics import QNetwork
 from marl_runtime.networks.layers import side_by_side
 from marl_runtime.networks.recurrent import History
@@ -43,9 +43,9 @@ class QCritic(nn.Module):
         self.networks = nn.ModuleList(self._networks)
         self._trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def track(self, sources: Sequence, alive: Tensor) -> None:
+    def track(self, sources: Sequence, present: Sequence[Tensor]) -> None:
         for network in self._networks:
-            network.inputs.track(self.plan.read(sources), self.plan.by_row(alive))
+            network.inputs.track(self.plan.read(sources), self.plan.read(present))
 
     def values(self, batch: Batch, taken: list[Tensor]) -> tuple[Tensor, list[Trace]]:
         """The values of the buffer's actions, (T, B, agents, twins)."""
@@ -87,11 +87,8 @@ class QCritic(nn.Module):
         for network, trace in zip(self._networks, traces, strict=False):
             places = [(self._read_groups.index(member), member) for member in self.plan.members]
             swaps = side_by_side([network.own_shares(place, own[i] - others[i]) for place, i in places], -2)
-            branches = network.branch(
-                trace.state_share + self._share(network, others) + swaps, trace.memories
-            )
             values.append(
-                branches.diagonal(0, 2, 3).transpose(-1, -2) if self.plan.joined else _by_agent(branches)
+                network.branch_each(trace.state_share + self._share(network, others) + swaps, trace.memories)
             )
         for parameter in self._trained:
             parameter.requires_grad = True
@@ -105,7 +102,7 @@ class QCritic(nn.Module):
 
     def _history(self, batch: Batch) -> History:
         """A joined critic's memory belongs to the episode, which a window never leaves."""
-        return History() if self.plan.joined else History(keep=self.plan.select(batch.keep[NOW]))
+        return History() if self.plan.joined else batch.history(NOW, self.plan.columns[0])
 
     def _cleared(self, memories: Tensor, batch: Batch, frames: slice) -> Tensor:
         return memories if self.plan.joined else memories * self.plan.select(batch.keep[frames]).unsqueeze(-1)

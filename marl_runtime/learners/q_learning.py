@@ -6,12 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from marl_runtime.buffers.frames import Observed
+from marl_runtime.envs.contract import Step
 from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.batches import EVERY, NEXT, NOW, Batch, ValueScale
 from marl_runtime.learners.critic_plans import central_sources, reader_for, resolve_input
 from marl_runtime.learners.losses import mean_weights, value_error
-from marl_runtime.learners.off_policy import EVERY, NEXT, NOW, Batch, OffPolicy, TargetMaker
+from marl_runtime.learners.off_policy import OffPolicy
 from marl_runtime.learners.optimiser import Optimiser, joint_gradient
 from marl_runtime.learners.settings import QMixSettings, QSettings
+from marl_runtime.learners.sides import SideWatch
 from marl_runtime.networks.inputs import Inputs
 from marl_runtime.networks.layers import side_by_side
 from marl_runtime.networks.mixers import MonotonicMixer
@@ -24,17 +27,14 @@ class IQL(OffPolicy[QSettings]):
     MIXER_INPUTS: tuple[str, ...] = ()
 
     def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
-        super().__init__(groups, context, reader_for(groups, self.MIXER_INPUTS, context))
+        reader, settings = reader_for(groups, self.MIXER_INPUTS, context), groups[0].settings
+        super().__init__(groups, context, reader, [self.MIXES] * len(groups), td_lambda=settings.td_lambda)
         self._target_policies = self.add_policy_targets()
-        self.parts["scales"] = self._make_targets = TargetMaker(1, self.settings).to(context.device)
+        self.parts["scales"] = self._scale = ValueScale(1, settings.normalize_values).to(context.device)
 
     def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
         """Mix the agents' values (T, B, N) of the frames acted on; for a `target`, of those reached."""
         return values
-
-    def experience(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The rewards of the mixed values, where they bootstrap, and where they count."""
-        return batch.rewards, batch.bootstrap, batch.counted
 
     def explore(self, group: Group[QSettings], outputs: Tensor) -> Tensor:
         return group.policy.head.greedy(outputs)
@@ -51,17 +51,12 @@ class IQL(OffPolicy[QSettings]):
                 )
         values = self.mix(side_by_side(chosen) * batch.counted, batch, target=False)
         with torch.no_grad():
-            next_values = self._make_targets.real(
-                self.mix(side_by_side(best) * batch.bootstrap, batch, target=True)
-            )
-            rewards, bootstrap, counted = self.experience(batch)
-            return values, self._make_targets(
-                rewards, next_values, bootstrap, counted, self.may_centre_rewards
-            )
+            next_values = self._scale.real(self.mix(side_by_side(best) * batch.present, batch, target=True))
+            return values, self._scale(batch.backup.targets(next_values), batch.backup.fitted)
 
     def update(self, batch: Batch) -> Tensor:
         values, targets = self.values_and_targets(batch)
-        counted = self.experience(batch)[-1]
+        counted = batch.backup.fitted
         weights = mean_weights(counted)
         loss = (value_error(values, targets, self.settings.huber_delta) * (weights * batch.importance)).sum()
         gradients = joint_gradient(self.optimisers, loss)
@@ -70,21 +65,27 @@ class IQL(OffPolicy[QSettings]):
             optimiser.step(gradient, self.progress, norm)
         self.follow_targets(self.updates)
         values = values.detach()
-        value = (values * weights).sum()
+        self.log_values(self._scale.real(values), batch)
         for group in self.groups:
-            self.log(group, q_loss=loss.detach(), q_grad_norm=norm, value=value)
+            self.log(group, q_loss=loss.detach(), q_grad_norm=norm)
         return ((values - targets).abs() * counted).sum(-1) / counted.sum(-1).clamp(min=1)
 
 
 class VDN(IQL):
     """The sum of the agents' values is fitted to their mean reward, until the last of them has ended."""
 
+    MIXES = True
+
+    def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
+        super().__init__(groups, context)
+        self.parts["sides"] = self._sides = SideWatch(self.reader.agents, context.num_envs)
+
+    def observe(self, step: Step) -> None:
+        self._sides.warn_if_opposed(step)
+        super().observe(step)
+
     def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
         return values.sum(-1, keepdim=True)
-
-    def experience(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        rewards = batch.rewards.mean(-1, keepdim=True)
-        return rewards, batch.bootstrap.any(-1, keepdim=True), batch.counted.any(-1, keepdim=True)
 
 
 class QMIX(VDN):
@@ -110,5 +111,5 @@ class QMIX(VDN):
 
     def track(self, observed: Observed) -> None:
         super().track(observed)
-        sources = [observed.sources[index] for index in self._sources]
-        self._mixer.inputs.track(sources, observed.alive.any(-1, keepdim=True))
+        present, read = self.reader.present(observed), self._sources
+        self._mixer.inputs.track([observed.sources[i] for i in read], [present[i] for i in read])

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from marl_runtime.learners.actor_critic import ActorCritic, Proposal
 from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.batches import EVERY, NEXT, NOW, Batch
 from marl_runtime.learners.losses import mean_weights
-from marl_runtime.learners.off_policy import EVERY, NEXT, NOW, Batch
 from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.settings import SACSettings
 

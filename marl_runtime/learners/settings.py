@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from marl_runtime.networks.settings import (
     ANY_CASE,
     Activation,
+    Auto,
     Layers,
     NetworkSettings,
     Settings,
@@ -22,7 +23,6 @@ Rate = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]
-Auto = Annotated[Literal["auto"], ANY_CASE]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Twin = Annotated[Literal["none", "heads", "networks"], ANY_CASE, LEARNER_WIDE]
 
@@ -41,6 +41,12 @@ def _sharing(value: Any) -> Any:
 class AgentSettings(Settings):
     algo: str
     """The algorithm. Its name also chooses the defaults of the other settings."""
+    team: Annotated[Label, LEARNER_WIDE] = ""
+    """Agents of different teams learn apart: no common critic, mixer or reward. Where nobody names one,
+    VDN and QMIX give a team to each side that random play shows to be opposed."""
+    common_reward: Annotated[bool, LEARNER_WIDE] = False
+    """The team shares one reward, which each agent learns from until the episode ends, even after its own
+    end. An env turns it on with `metadata["common_reward"]`."""
 
 
 class ScriptedSettings(AgentSettings):
@@ -58,11 +64,12 @@ class FrozenSettings(AgentSettings):
 
 
 class LearningSettings(NetworkSettings, AgentSettings):
+    preset: Annotated[Literal["auto", "general", "mpe", "paper"], ANY_CASE] = "auto"
+    """Which [set of defaults](#presets) to take. `"auto"` is `"mpe"` in the MPE's own scenarios, and
+    `"general"` in all others."""
     share: Annotated[bool | str, BeforeValidator(_sharing)] = "auto"
     """`"auto"`: agents with equal spaces and settings share a policy. `true` insists that the agents of this
     table do, `false` gives each its own, and any other name makes one policy of the agents that bear it."""
-    team: Annotated[Label, LEARNER_WIDE] = ""
-    """Agents of different teams learn apart: no common critic or mixer."""
     init_from: str = ""
     """A run folder whose last policy gives the starting weights."""
     source_agent: Label = ""
@@ -79,8 +86,13 @@ class LearningSettings(NetworkSettings, AgentSettings):
     """Each network's gradient is clipped to this norm; 0 turns clipping off."""
     gamma: Annotated[Fraction, LEARNER_WIDE] = 0.99
     """The discount."""
-    bootstrap_time_limits: Annotated[bool, LEARNER_WIDE] = True
-    """Value what a truncated episode reached. `false` treats a time limit as a real end."""
+    bootstrap_time_limits: Annotated[bool | Auto, LEARNER_WIDE] = "auto"
+    """Value what a truncated episode reached; `false` treats a time limit as a real end. `"auto"` bootstraps,
+    except from [a clock that has run out](algorithms.md#time-limits)."""
+    bound_values: Annotated[bool, LEARNER_WIDE] = True
+    """Hold the values that are bootstrapped from within what the rewards seen so far allow."""
+    normalize_rewards: Annotated[bool, LEARNER_WIDE] = True
+    """Centre and scale rewards by running statistics, in a way that keeps the best policy the same."""
     huber_delta: Annotated[Rate, LEARNER_WIDE] = 0.0
     """Value errors beyond this count linearly; 0 keeps the squared error."""
     normalize_values: bool = False
@@ -108,8 +120,9 @@ class PPOSettings(CriticSettings, LearningSettings):
     """Passes over each rollout; at most 1,000."""
     minibatches: Annotated[Positive, Field(le=100_000), LEARNER_WIDE] = 4
     """Gradient steps in each pass; at most 100,000, and cut to the rollout's number of steps or chunks."""
-    chunk_length: Annotated[Positive, LEARNER_WIDE] = 10
-    """The most steps that a recurrent network is trained through. A rollout is cut into equal chunks."""
+    chunk_length: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
+    """The most steps that a recurrent network is trained through. A rollout is cut into equal chunks.
+    `"auto"` is 125, or the time limit if shorter, and makes an automatic rollout at least as long."""
     gae_lambda: Annotated[Fraction, LEARNER_WIDE] = 0.95
     """The lambda of generalised advantage estimation."""
     clip: Annotated[float, Field(gt=0)] = 0.2
@@ -118,6 +131,10 @@ class PPOSettings(CriticSettings, LearningSettings):
     """Weight of the entropy bonus."""
     entropy_decay: bool = False
     """Let that weight fall linearly to 0 over the run."""
+    bound_penalty: Rate = 1.0
+    """Weight of the squared distance by which a Box action's mean or standard deviation passes its bounds."""
+    std_lr_factor: Rate = 10.0
+    """The standard deviations of Box actions learn at this many times `lr`."""
     value_clip: Annotated[Rate, LEARNER_WIDE] = 0.0
     """How far a value may move in one update before it stops paying; 0 turns that off."""
     value_coef: Annotated[Rate, LEARNER_WIDE] = 1.0
@@ -129,10 +146,10 @@ class ReplaySettings(LearningSettings):
     buffer_size: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
     """Env steps kept, plus one for each episode's last frame. `"auto"`: 200,000, within 1 GiB."""
     batch_size: Annotated[Positive, LEARNER_WIDE] = 256
-    """Env steps in each update. Recurrent learners draw `batch_size / sequence_length` windows. The default
+    """Env steps in each update. Windows of several steps are drawn until they hold about as many. The default
     shrinks, to 32 at least, so that a batch holds no more than 8 million observed numbers."""
-    sequence_length: Annotated[Positive, LEARNER_WIDE] = 25
-    """Recurrent learners cut episodes into windows of this many steps, or of the time limit if shorter."""
+    sequence_length: Annotated[Positive, LEARNER_WIDE] = 8
+    """With a recurrent network or `td_lambda`, episodes are cut into windows of at most this many steps."""
     burn_in: Annotated[Count, Field(le=100_000), LEARNER_WIDE] = 10
     """Earlier steps replayed before a window, to warm the memory up."""
     updates_per_step: Annotated[Rate, Field(le=100), LEARNER_WIDE] = 0.04
@@ -143,8 +160,6 @@ class ReplaySettings(LearningSettings):
     """How far target networks move towards the trained ones; 1 is a copy."""
     target_interval: Annotated[Positive, LEARNER_WIDE] = 1
     """Policy updates between such moves."""
-    normalize_rewards: Annotated[bool, LEARNER_WIDE] = True
-    """Divide rewards by their running spread. While no agent has terminated, their mean is removed too."""
     epsilon_start: Fraction = 1.0
     """The chance of a random action at first."""
     epsilon_end: Fraction = 0.05
@@ -166,21 +181,25 @@ class ReplaySettings(LearningSettings):
 class ActorCriticSettings(CriticSettings, ReplaySettings):
     twin: Twin = "none"
     """Take targets from the smaller of two values: two heads on one critic, or two whole critics."""
+    n_step: Annotated[Positive, Field(le=1000), LEARNER_WIDE] = 3
+    """Steps of real rewards in a critic's target, before it bootstraps."""
+    critic_actions: Annotated[Literal["all", "learner"], ANY_CASE, LEARNER_WIDE] = "all"
+    """A central critic reads the actions of all the env's agents, or only those of its own learner's."""
     policy_delay: Annotated[Positive, LEARNER_WIDE] = 1
     """Critic updates for each policy update."""
     other_actions: Annotated[Literal["policy", "buffer"], ANY_CASE, LEARNER_WIDE] = "policy"
     """In an agent's loss, the others act as their policies now would, or as they did in the buffer."""
     action_blur: Fraction = 1.0
-    """The critic's slope is taken up to this far from a drawn discrete action towards a random one. At 0,
+    """The critic's gradient is taken up to this far from a drawn discrete action towards a random one. At 0,
     plain straight-through Gumbel-softmax, a policy can stick where the critic is flat."""
 
 
 class DDPGSettings(ActorCriticSettings):
     epsilon_end: Fraction = 0.2
     action_noise: Rate = 0.2
-    """Spread of the exploration noise on Box actions, where the bounds are -1 and 1."""
+    """Standard deviation of the exploration noise on Box actions, where the bounds are -1 and 1."""
     target_noise: Rate = 0.0
-    """Spread of the noise on target actions. Above 0, discrete target actions are sampled, not greedy."""
+    """The same for target actions. Above 0, discrete target actions are sampled, not greedy."""
     output_penalty: Rate = 3e-3
     """Weight of the mean square of the policy's outputs, which keeps them from saturating."""
 
@@ -206,6 +225,8 @@ class SACSettings(ActorCriticSettings):
 class QSettings(ReplaySettings):
     normalize_values: Annotated[bool, LEARNER_WIDE] = False
     """As above. A Q-learner's agents have one loss, so they have this in common."""
+    td_lambda: Annotated[Fraction, LEARNER_WIDE] = 0.6
+    """The lambda of Peng's Q(lambda) targets, which reach to a window's end. 0 gives one-step targets."""
     double_q: Annotated[bool, LEARNER_WIDE] = True
     """Choose the next action with the trained network, and value it with the target."""
 

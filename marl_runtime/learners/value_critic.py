@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from marl_runtime.buffers.returns import bootstraps, generalised_advantages, td_target
+from marl_runtime.buffers.returns import generalised_advantages
 from marl_runtime.buffers.rollout import Record, Rollout
 from marl_runtime.buffers.storage import chunked, map_tensors, tensors_of
 from marl_runtime.learners.base import Context
+from marl_runtime.learners.credit import Credit
 from marl_runtime.learners.critic_plans import CriticPlan
 from marl_runtime.learners.fitting import Job, shard_size
 from marl_runtime.learners.losses import clipped_value_error
@@ -47,12 +48,11 @@ class ValueCritic:
         self.memory = torch.zeros(shape, device=context.device)
         """Before the rollout's first step. The critic runs only at updates, so it lags the policies'."""
 
-    def assess(self, rollout: Rollout) -> tuple[Tensor, Job]:
-        """The advantages of its agents, (T, E, agents), and the job that fits it to their returns."""
+    def assess(self, rollout: Rollout, credit: Credit, bounds: Tensor) -> tuple[Tensor, Tensor, Job]:
+        """Its agents' values and advantages, (T, E, agents), and the job that fits it to their returns."""
         plan, settings, record = self.plan, self._settings, rollout.records.fields
-        sources, alive = plan.read(record.observed.sources), plan.select(record.observed.alive)
-        ended = plan.select(agent_ended(record))
-        row_ended = record.env_ended if plan.joined else ended
+        sources, credit = plan.read(record.observed.sources), Credit(*map(plan.select, credit))
+        row_ended = record.env_ended if plan.joined else plan.select(agent_ended(record))
         keep = kept_before(row_ended)
         outputs, memories = self._unroll(sources, keep)
         starts = torch.cat([self.memory[None], memories[:-1]])
@@ -66,27 +66,25 @@ class ValueCritic:
             0
         ]
 
-        rewards, terminated, truncated = map(plan.select, record.outcome)
-        bootstrap = bootstraps(terminated, truncated, settings.bootstrap_time_limits)
-        discounts = plan.select(record.acts_next) | ended
-        gamma = torch.where(discounts, settings.gamma, 1.0)
-        decay = torch.where(discounts, settings.gamma * settings.gae_lambda, 1.0) * ~ended
-        values = self.scale.restore(outputs)
-        errors = td_target(rewards, self.scale.restore(next_outputs), bootstrap, gamma) - values
-        advantages = generalised_advantages(errors * alive, decay)
-
-        returns = advantages + values
-        if settings.normalize_values:
-            self.scale.update(returns, alive)
-        length = rollout.chunk_length if plan.network.recurrent else 1
-        data = _Data(sources, starts[:0], keep, outputs, self.scale.standardise(returns), alive)
-        data = map_tensors(lambda x: chunked(x, length), data)._replace(memory=chunked(starts[::length], 1))
-        return advantages, Job(self._optimiser, data, self._loss, self._hidden_size)
-
-    def track(self, record: Record) -> None:
-        self.network.inputs.track(
-            self.plan.read(record.observed.sources), self.plan.by_row(record.observed.alive)
+        values, reached_values = self._real(outputs), self._real(next_outputs)
+        reached_values = torch.where(
+            credit.at_limit, reached_values.clamp(*plan.select(bounds)), reached_values
         )
+        later = torch.cat([values[1:], reached_values[-1:]])
+        errors = credit.rewards + credit.discounts * reached_values + credit.trails * later - values
+        advantages = generalised_advantages(errors * credit.counted, credit.decay)
+
+        targets = advantages + values
+        if settings.normalize_values:
+            self.scale.update(targets, credit.counted)
+            targets = self.scale.standardise(targets)
+        length = rollout.chunk_length if plan.network.recurrent else 1
+        data = _Data(sources, starts[:0], keep, outputs, targets, credit.counted)
+        data = map_tensors(lambda x: chunked(x, length), data)._replace(memory=chunked(starts[::length], 1))
+        return values, advantages, Job(self._optimiser, data, self._loss, self._hidden_size)
+
+    def _real(self, outputs: Tensor) -> Tensor:
+        return self.scale.restore(outputs) if self._settings.normalize_values else outputs
 
     @property
     def _hidden_size(self) -> int:

@@ -1,7 +1,7 @@
 """One head for each action space. It joins the parts of an action and translates it for the env."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import reduce
 from operator import add
 from typing import Any, Literal, TypeAlias
@@ -13,23 +13,24 @@ from torch import Tensor, nn
 
 from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.errors import UsageError
-from marl_runtime.networks.action_parts import Choice, Gaussian, Part, Squashed, SquashedGaussian
+from marl_runtime.networks.action_parts import ILLEGAL, Choice, Gaussian, Part, Squashed, SquashedGaussian
 from marl_runtime.networks.encoders import shape_of
 from marl_runtime.networks.layers import side_by_side
 
 HeadKind: TypeAlias = Literal["gaussian", "squashed", "squashed_gaussian", "values"]
 """How Box actions are made. A `values` head holds action values, so it has only choices."""
 
-_VECTOR_PARTS: dict[str, Callable[[int], Part]] = {
-    "gaussian": Gaussian,
-    "squashed": Squashed,
-    "squashed_gaussian": SquashedGaussian,
-}
-
 
 def _is_bounded(space: spaces.Box) -> np.ndarray:
     """Some envs write float32's largest number for "no bound"."""
     return np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float))) < 1e30
+
+
+def _units(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the radius that put the bounds at -1 and 1. Unbounded numbers keep their own units."""
+    bounded = _is_bounded(space)
+    low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+    return (high + low) / 2, (high - low) / 2
 
 
 def _choice_sizes(space: Space) -> list[int]:
@@ -46,7 +47,12 @@ def _parts_of(space: Space, kind: HeadKind) -> list[Part]:
         raise UsageError(f"Q-learning needs discrete actions, but found {space}. Use maddpg, masac or mappo.")
     if kind != "gaussian" and not _is_bounded(space).all():
         raise UsageError(f"This algorithm needs bounded actions, but found {space}. Bound them or use mappo.")
-    return [_VECTOR_PARTS[kind](math.prod(space.shape))]
+    if kind == "gaussian":
+        centre, radius = _units(space)
+        return [
+            Gaussian(*((bound - centre) / np.where(radius, radius, 1) for bound in (space.low, space.high)))
+        ]
+    return [(Squashed if kind == "squashed" else SquashedGaussian)(math.prod(space.shape))]
 
 
 class _Translation(nn.Module):
@@ -64,18 +70,19 @@ class _Translation(nn.Module):
         start = np.asarray(getattr(space, "start", 0))
         self.is_shifted = bool(start.any())
         if isinstance(space, spaces.Box):
-            bounded = _is_bounded(space)
-            low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-            arrays = {"centre": (high + low) / 2, "radius": (high - low) / 2}
-            arrays |= {"low": space.low, "high": space.high}
+            centre, radius = _units(space)
+            arrays = {"centre": centre, "radius": radius, "low": space.low, "high": space.high}
             dtype = torch.float32 if space.dtype == np.float32 else torch.float64
         else:
             arrays, dtype = {"low": start}, torch.int64
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array).to(dtype), persistent=False)
 
+    def shaped(self, columns: Tensor) -> Tensor:
+        return columns.reshape((*columns.shape[:-1], *self.shape)) if self.shape else columns.squeeze(-1)
+
     def forward(self, columns: Tensor) -> Tensor:
-        x = columns.reshape((*columns.shape[:-1], *self.shape)) if self.shape else columns.squeeze(-1)
+        x = self.shaped(columns)
         if not self.is_box:
             return x.long() + self.low if self.is_shifted else x.long()
         x = torch.minimum(torch.maximum(self.centre + self.radius * x, self.low), self.high)
@@ -91,8 +98,9 @@ class ActionHead(nn.Module):
 
     def __init__(self, space: Space, kind: HeadKind) -> None:
         super().__init__()
-        leaves = leaf_spaces(space)
-        self._parts = [part for leaf in leaves for part in _parts_of(leaf, kind)]
+        leaves, self._holds_values = leaf_spaces(space), kind == "values"
+        self._by_leaf = [_parts_of(leaf, kind) for leaf in leaves]
+        self._parts = [part for parts in self._by_leaf for part in parts]
         self._translations = [_Translation(leaf) for leaf in leaves]
         self.parts, self.translations = nn.ModuleList(self._parts), nn.ModuleList(self._translations)
         self._widths = [part.width for part in self._parts]
@@ -101,9 +109,42 @@ class ActionHead(nn.Module):
         self.width, self.columns = sum(self._widths), sum(self._columns)
         self._encoded = [part.encoded_width for part in self._parts]
         self.encoded_width = sum(self._encoded)
+        self._choices = [part.width for part in self._parts if isinstance(part, Choice)]
 
     def _by_part(self, x: Tensor, sizes: list[int]) -> Iterable[tuple[Part, Tensor]]:
         return zip(self._parts, (x,) if len(sizes) == 1 else x.split(sizes, -1), strict=True)
+
+    def masked(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        """`mask` is bool, with the choices side by side and nothing for the Boxes between them."""
+        if len(self._choices) < len(self._parts):
+            given, boxes = iter(mask.split(self._choices, -1)), torch.ones_like(mask[..., :1])
+            by_part = [
+                next(given) if isinstance(part, Choice) else boxes.expand(*mask.shape[:-1], part.width)
+                for part in self._parts
+            ]
+            mask = torch.cat(by_part, -1)
+        return outputs.masked_fill(~mask, ILLEGAL)
+
+    def distribution(self, outputs: Tensor) -> list[dict[str, Tensor]]:
+        """For each leaf, the "probabilities" of its choices side by side, or a Box's "mean" and "std".
+
+        Those two are in the env's units. For a squashed Gaussian they are the median, and half the way
+        between the draws one standard deviation to either side. Action values give the best a chance of 1.
+        """
+        found, pairs = [], iter(self._by_part(outputs, self._widths))
+        for parts, translate in zip(self._by_leaf, self._translations, strict=True):
+            own = [next(pairs) for _ in parts]
+            if translate.is_box:
+                part, x = own[0]
+                std = translate.shaped(part.std(x)) * translate.radius
+                found.append({"mean": translate(part.greedy(x)), "std": std})
+            else:
+                chances = [p.encode(p.greedy(x)) if self._holds_values else x.softmax(-1) for p, x in own]
+                found.append({"probabilities": side_by_side(chances)})
+        return found
+
+    def overshoot(self, outputs: Tensor) -> Tensor | float:
+        return _total(part.overshoot(x) for part, x in self._by_part(outputs, self._widths))
 
     def greedy(self, outputs: Tensor) -> Tensor:
         return side_by_side([part.greedy(x) for part, x in self._by_part(outputs, self._widths)])

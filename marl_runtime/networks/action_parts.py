@@ -6,6 +6,7 @@ the index of a choice, or a vector in units where the bounds are -1 and 1.
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,6 +29,14 @@ class Part(nn.Module):
     def sample(self, outputs: Tensor) -> Tensor:
         """A draw from the policy."""
         return self.greedy(outputs)
+
+    def std(self, outputs: Tensor) -> Tensor:
+        """How far the draws of a vector lie from the greedy one."""
+        return torch.zeros_like(outputs)
+
+    def overshoot(self, outputs: Tensor) -> Tensor | float:
+        """The square of how far the policy lies outside its bounds, where clipping hides it from rewards."""
+        return 0.0
 
     def uniform(self, outputs: Tensor) -> Tensor:
         """A legal action at random."""
@@ -133,12 +142,25 @@ class Choice(Part):
 
 
 class Gaussian(Part):
-    """The outputs are means; the spread is learned apart from the observation. Draws are kept unclipped."""
+    """The outputs are means. Standard deviations are weights of their own. Draws are kept unclipped."""
 
-    def __init__(self, size: int) -> None:
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
         super().__init__()
-        self.width = self.columns = self.encoded_width = size
-        self.log_std = nn.Parameter(torch.zeros(size))
+        self.width = self.columns = self.encoded_width = low.size
+        self.log_std = nn.Parameter(torch.zeros(low.size))
+        for name, bound in (("low", low), ("high", high)):
+            self.register_buffer(name, torch.tensor(np.ravel(bound)).float(), persistent=False)
+
+    def std(self, outputs: Tensor) -> Tensor:
+        return self.log_std.exp().expand_as(outputs)
+
+    def overshoot(self, outputs: Tensor) -> Tensor:
+        """A standard deviation above the bounds' radius counts too: it earns entropy, and is clipped away."""
+        too_wide = self.log_std.relu() * (self.high - self.low <= 2.001)
+        return (outputs - outputs.clamp(self.low, self.high)).square().sum(-1) + too_wide.square().sum()
 
     def greedy(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -167,7 +189,7 @@ class Squashed(Part):
 
 
 class SquashedGaussian(Part):
-    """The outputs are means beside log spreads; a draw is squashed into the bounds."""
+    """The outputs are means beside log standard deviations; a draw is squashed into the bounds."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -178,6 +200,11 @@ class SquashedGaussian(Part):
 
     def sample(self, outputs: Tensor) -> Tensor:
         return self.relaxed_with_entropy(outputs)[0]
+
+    def std(self, outputs: Tensor) -> Tensor:
+        mean, log_std = outputs.chunk(2, -1)
+        std = log_std.clamp(*_LOG_STD_RANGE).exp()
+        return ((mean + std).tanh() - (mean - std).tanh()) / 2
 
     def relaxed_with_entropy(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The entropy is estimated from this one draw, as minus its log-density."""

@@ -88,6 +88,17 @@ class QNetwork(nn.Module):
 
     def branch(self, shares: Tensor, memories: Tensor) -> Tensor:
         """Values one step off `memories`, (T, B, rows or 1, S), for all T at once."""
+        return self.output(self._branch_features(shares, memories)).unflatten(-1, (-1, self.heads))
+
+    def branch_each(self, shares: Tensor, memories: Tensor) -> Tensor:
+        """As `branch`, from a row for each agent, and only that agent's value: (T, B, N, heads)."""
+        features = self._branch_features(shares, memories)
+        if self.output.out_features == self.heads:
+            return self.output(features)
+        weight = self.output.weight.unflatten(0, (-1, self.heads))
+        return (features.unsqueeze(-2) * weight).sum(-1) + self.output.bias.view(-1, self.heads)
+
+    def _branch_features(self, shares: Tensor, memories: Tensor) -> Tensor:
         memory = memories.expand(*shares.shape[:-1], -1).flatten(0, 1)
-        values, _ = self(shares.flatten(0, 1).unsqueeze(0), History(memory))
-        return values.view(*shares.shape[:-1], -1, self.heads)
+        hidden = self.hidden(activate(shares.flatten(0, 1).unsqueeze(0), self.activation))
+        return self.core(hidden, History(memory))[0].view(*shares.shape[:-1], -1)

@@ -23,7 +23,9 @@ Leaves: TypeAlias = Sequence[Tensor]
 
 _OUTLIER = 10.0
 _MIN_IMAGE_SIDE = 7
+_MAX_MAP_SIDE = 32
 _MAX_CONVOLVED_SIDE = 96
+_MOST_TRACKED_PIXELS = 500_000
 _MAX_FLATTENED_SIDE = 6
 _IMAGE_FEATURES = 128
 
@@ -37,16 +39,36 @@ def _flatten(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return x.flatten(-len(shape)) if shape else x.unsqueeze(-1)
 
 
-class _Vector(nn.Module):
-    def __init__(self, space: Space, normalize: bool) -> None:
+def exact_dtype(space: Space) -> torch.dtype:
+    """The float type that holds a Box's numbers. In a narrower one, an offset could erase their changes."""
+    return torch.float32 if np.can_cast(np.dtype(space.dtype), np.float32) else torch.float64
+
+
+class _Standardised(nn.Module):
+    """A leaf's encoder whose numbers may be standardised by running statistics."""
+
+    def __init__(self, space: Space, columns: int, normalize: bool) -> None:
         super().__init__()
-        self.shape = shape_of(space)
-        self.width = math.prod(self.shape)
-        self.moments = Moments(self.width) if normalize else None
+        self.shape, self.dtype = shape_of(space), exact_dtype(space) if normalize else torch.float32
+        self.moments = Moments(columns, self.dtype) if normalize else None
+
+    def standardise(self, x: Tensor) -> Tensor:
+        assert self.moments is not None
+        return self.moments.standardise(x).clamp(-_OUTLIER, _OUTLIER).float()
+
+    def track(self, x: Tensor, counted: Tensor) -> None:
+        assert self.moments is not None
+        self.moments.update(_flatten(x, self.shape), counted.unsqueeze(-1))
+
+
+class _Vector(_Standardised):
+    def __init__(self, space: Space, normalize: bool) -> None:
+        self.width = math.prod(shape_of(space))
+        super().__init__(space, self.width, normalize)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _flatten(x, self.shape).float()
-        return x if self.moments is None else self.moments.standardise(x).clamp(-_OUTLIER, _OUTLIER)
+        x = _flatten(x, self.shape).to(self.dtype)
+        return x if self.moments is None else self.standardise(x)
 
 
 class _OneHot(nn.Module):
@@ -81,26 +103,31 @@ def _image_axes(space: Space) -> tuple[int, int] | None:
     return None
 
 
-def shrink(images: Tensor, pooling: list[int]) -> Tensor:
+def shrink(images: Tensor, pooling: list[int], dtype: torch.dtype = torch.float32) -> Tensor:
     """(n, channels, height, width) as floats, averaged over blocks."""
     if max(pooling) == 1:
-        return images.float()
+        return images.to(dtype)
     if is_plain_cpu(images) and images.dtype is torch.uint8:
         pixels = images.movedim(1, -1).contiguous().numpy()
         return torch.from_numpy(average_blocks(pixels, *pooling)).movedim(-1, 1)
-    return functional.avg_pool2d(images.float(), pooling)
+    return functional.avg_pool2d(images.to(dtype), pooling)
 
 
-class _Image(nn.Module):
-    """Averages a large image down, then halves it with 3x3 convolutions until it is small."""
+class _Image(_Standardised):
+    """Averages a large image down, then halves it with 3x3 convolutions until it is small.
 
-    def __init__(self, space: spaces.Box, axes: tuple[int, int], init: str) -> None:
-        super().__init__()
-        self.shape, self.axes = space.shape, [axis + 1 for axis in axes]
-        largest = float(max(np.abs(space.high).max(), np.abs(space.low.astype(float)).max()))
-        self.scale = 1 / largest if 0 < largest < np.finfo(np.float32).max else 1.0
+    One with a short side may be a table or a map of features, so its cells are standardised apart. Any other
+    is standardised by channel. Without `normalize`, either is divided by its declared bounds.
+    """
+
+    def __init__(self, space: spaces.Box, axes: tuple[int, int], init: str, normalize: bool) -> None:
         sides = [space.shape[axis] for axis in axes]
         channels = math.prod(space.shape) // math.prod(sides)
+        self.by_cell = min(sides) <= _MAX_MAP_SIDE
+        super().__init__(space, math.prod(space.shape) if self.by_cell else channels, normalize)
+        self.axes = [axis + 1 for axis in axes]
+        largest = float(max(np.abs(space.high).max(), np.abs(space.low.astype(float)).max()))
+        self.scale = 1 / largest if 0 < largest < np.finfo(np.float32).max else 1.0
         self.pooling = [math.ceil(side / _MAX_CONVOLVED_SIDE) for side in sides]
         sides = [side // pool for side, pool in zip(sides, self.pooling, strict=True)]
         self.layers = nn.Sequential()
@@ -114,19 +141,42 @@ class _Image(nn.Module):
         self.layers.extend([nn.Flatten(), dense])
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.moments is None:
+            images = self._planes(x) * self.scale
+        elif self.by_cell:
+            images = self._planes(self.standardise(_flatten(x, self.shape).to(self.dtype))).float()
+        else:
+            images = self.standardise(self._planes(x).movedim(1, -1)).movedim(-1, 1)
+        return self.layers(images).view(*x.shape[: -len(self.shape)], self.width)
+
+    def track(self, x: Tensor, counted: Tensor) -> None:
+        """Sums are taken in float64, so maps are read in blocks, and of many pictures only a sample."""
+        counted, x = counted.expand(x.shape[: -len(self.shape)]).flatten(), x.reshape(-1, *self.shape)
+        if self.by_cell:
+            block = _MOST_TRACKED_PIXELS // x[0].numel() + 1
+            for part in zip(x.split(block), counted.split(block), strict=True):
+                super().track(*part)
+            return
+        assert self.moments is not None
+        (rows,) = counted.nonzero(as_tuple=True)
+        wanted = _MOST_TRACKED_PIXELS * math.prod(self.pooling) // x[0].numel() + 1
+        if len(rows):
+            pixels = self._planes(x[rows[:: math.ceil(len(rows) / wanted)]]).movedim(1, -1)
+            self.moments.update(pixels, counted.new_ones(()))
+
+    def _planes(self, x: Tensor) -> Tensor:
+        """(n, channels, height, width), averaged down."""
         images = x.reshape(-1, *self.shape).movedim(self.axes, (-2, -1))
         images = images.flatten(1, -3) if len(self.shape) > 2 else images.unsqueeze(1)
-        return self.layers(shrink(images, self.pooling) * self.scale).view(
-            *x.shape[: -len(self.shape)], self.width
-        )
+        return shrink(images, self.pooling, self.dtype)
 
 
 def _leaf_encoder(space: Space, settings: NetworkSettings) -> _Vector | _OneHot | _Image:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _OneHot(space)
     if isinstance(space, spaces.Box) and (axes := _image_axes(space)):
-        return _Image(space, axes, settings.init)
-    return _Vector(space, settings.normalize_obs and isinstance(space, spaces.Box))
+        return _Image(space, axes, settings.init, settings.normalize_obs is True)
+    return _Vector(space, bool(settings.normalize_obs) and isinstance(space, spaces.Box))
 
 
 class Encoder(nn.Module):
@@ -150,8 +200,8 @@ class _BuiltInEncoder(Encoder):
 
     def track(self, obs: Leaves, counted: Tensor) -> None:
         for part, leaf in zip(self.parts, obs, strict=True):
-            if isinstance(part, _Vector) and part.moments is not None:
-                part.moments.update(_flatten(leaf, part.shape), counted.unsqueeze(-1))
+            if isinstance(part, _Standardised) and part.moments is not None:
+                part.track(leaf, counted)
 
 
 class _UserEncoder(Encoder):

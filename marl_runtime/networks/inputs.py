@@ -11,6 +11,8 @@ from marl_runtime.networks.encoders import Encoder, Leaves, make_encoder
 from marl_runtime.networks.layers import side_by_side
 from marl_runtime.networks.settings import NetworkSettings
 
+_MOST_ONE_HOT_IDS = 32
+
 
 class Source(NamedTuple):
     """A agents that observe the same space. An env's state is a source of one."""
@@ -21,8 +23,20 @@ class Source(NamedTuple):
     """The reference of the user's encoder for this space, if there is one."""
 
 
+def _id_codes(agents: int, setting: bool | str) -> Tensor:
+    """(agents, width). One-hot ids would make the cost of a crowd grow with the square of its size."""
+    if not setting or (setting == "auto" and agents == 1):
+        return torch.zeros(agents, 0)
+    if setting is True or agents <= _MOST_ONE_HOT_IDS:
+        return torch.eye(agents)
+    digits = torch.arange(agents)[:, None] >> torch.arange((agents - 1).bit_length()) & 1
+    return digits - 0.5
+
+
 class Inputs(nn.Module):
     """Leaves (T, B, A, *shape) of each source to (T, B, rows, width). `joined` inputs have one row."""
+
+    id_codes: Tensor
 
     def __init__(self, sources: Sequence[Source], settings: NetworkSettings, joined: bool = False) -> None:
         super().__init__()
@@ -33,7 +47,10 @@ class Inputs(nn.Module):
         ]
         self.encoders = nn.ModuleList(self._encoders)
         self.input_norm = settings.input_norm
-        self.ids = self.rows if settings.agent_id and not joined else 0
+        codes = _id_codes(self.rows, not joined and settings.agent_id)
+        self.register_buffer("id_codes", codes, persistent=False)
+        self.ids = codes.shape[1]
+        """How many of the last columns say which agent a row is."""
         copies = [source.agents if joined else 1 for source in sources]
         self.width = sum(encoder.width * count for encoder, count in zip(self._encoders, copies, strict=True))
         self.width += 2 * self.input_norm + self.ids
@@ -46,11 +63,11 @@ class Inputs(nn.Module):
             normed, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
             x = torch.cat([normed, mean.detach(), inverse_std.detach().reciprocal()], -1)
         if self.ids:
-            ids = torch.eye(self.ids, device=x.device)
+            ids = self.id_codes
             x = torch.cat([x, (ids if slots is None else ids[slots]).expand(*x.shape[:-1], -1)], -1)
         return x
 
-    def track(self, sources: Sequence[Leaves], counted: Tensor) -> None:
-        """Update the observation statistics with the rows where `counted`, bool (..., rows)."""
-        for encoder, obs in zip(self._encoders, sources, strict=True):
-            encoder.track(obs, counted)
+    def track(self, sources: Sequence[Leaves], counted: Sequence[Tensor]) -> None:
+        """Update the observation statistics with each source's rows where `counted`, bool (..., A or 1)."""
+        for encoder, obs, rows in zip(self._encoders, sources, counted, strict=True):
+            encoder.track(obs, rows)

@@ -4,7 +4,6 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from marl_runtime.networks.action_head import ActionHead, HeadKind
-from marl_runtime.networks.action_parts import ILLEGAL
 from marl_runtime.networks.encoders import Leaves
 from marl_runtime.networks.inputs import Inputs, Source
 from marl_runtime.networks.layers import Dense
@@ -38,4 +37,4 @@ class Policy(nn.Module):
         """From leaves (T, B, A, *shape): the head's outputs, (T, B, A, width), and each step's memory."""
         features, memories = self.core(self.hidden(self.inputs([obs], slots)), history)
         outputs = self.output(features)
-        return (outputs if mask is None else outputs.masked_fill(~mask, ILLEGAL)), memories
+        return (outputs if mask is None else self.head.masked(outputs, mask)), memories

@@ -1,6 +1,7 @@
 """The recurrent core. Its memory is passed in and out; a feed-forward core has a memory of width 0."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +46,18 @@ def unroll_layer(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
     return unroll_cell(cell, x, history)
 
 
+@torch.no_grad()
+def _stagger_time_scales(cell: Any, width: int, horizon: int) -> None:
+    """Chrono initialisation (Tallec and Ollivier 2018), with time scales spaced evenly in their logarithm.
+
+    With zero biases a unit halves its state at each step, and no gradient reaches back more than about ten.
+    """
+    gates = cell.bias_hh.view(-1, width)
+    gates[1] = torch.linspace(0, math.log(horizon), width)  # A GRU's update gate; an LSTM's forget gate.
+    if isinstance(cell, nn.LSTMCell):
+        gates[0] = -gates[1]
+
+
 class Core(nn.Module):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
@@ -57,6 +70,8 @@ class Core(nn.Module):
                 initialise(parameter, settings.init, 1.0)
             else:
                 nn.init.zeros_(parameter)
+        for cell in self.cells if settings.rnn_horizon else ():
+            _stagger_time_scales(cell, width, settings.rnn_horizon)
         self.norm = nn.LayerNorm(width) if layers and settings.layer_norm else None
         self.skip = settings.rnn_skip
         self.layer_width = width * (2 if settings.rnn == "lstm" else 1)

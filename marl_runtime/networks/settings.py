@@ -1,11 +1,15 @@
 """The settings that shape a network."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 _WITH_EXPONENT = re.compile(r"\s*(\d+\.?\d*|\.\d+)[eE][+-]?\d+\s*")
+_WITH_SUFFIX = re.compile(r"\s*(\d+\.?\d*|\.\d+) ?([kmgb])\s*", re.IGNORECASE)
+_WITH_SEPARATORS = re.compile(r"\s*\d{1,3}([.,]\d{3})+\s*")
+_POWERS = {"k": 3, "m": 6, "g": 9, "b": 9}
 # 64,64 or (64, 64), but not 1,024.
 _TYPED_WIDTHS = re.compile(r"[\[(]?[1-9]\d*(, *[1-9]\d*)+[\])]?|[\[(][1-9]\d*,?[\])]")
 
@@ -17,7 +21,13 @@ def _fold_case(value: Any) -> Any:
 def _whole_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
-    return float(value) if isinstance(value, str) and _WITH_EXPONENT.fullmatch(value) else value
+    if not isinstance(value, str):
+        return value
+    if _WITH_SEPARATORS.fullmatch(value):  # 1.000 is one in some countries, and a thousand in others.
+        raise ValueError("a whole number with no separator, such as 1000, 1k or 1e3")
+    if found := _WITH_SUFFIX.fullmatch(value):
+        return Decimal(found[1]).scaleb(_POWERS[found[2].lower()])
+    return float(value) if _WITH_EXPONENT.fullmatch(value) else value
 
 
 def _listed_widths(value: Any) -> Any:
@@ -30,8 +40,9 @@ def _listed_widths(value: Any) -> Any:
 
 
 ANY_CASE = BeforeValidator(_fold_case)
+Auto = Annotated[Literal["auto"], ANY_CASE]
 Whole = Annotated[int, BeforeValidator(_whole_number)]
-"""An integer, which may be written as 2e6."""
+"""An integer, which may be written as 2e6, 2M or 500k."""
 Width = Annotated[Whole, Field(ge=1, le=16_384)]
 Layers = Annotated[tuple[Width, ...], Field(max_length=64), BeforeValidator(_listed_widths)]
 Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64), BeforeValidator(_listed_widths)]
@@ -58,14 +69,18 @@ class NetworkSettings(Settings):
     """Stacked layers in the core."""
     rnn_skip: bool = True
     """Add the core's input to its output."""
+    rnn_horizon: Annotated[Whole, Field(ge=0, le=1_000_000)] = 100
+    """The core's units start out holding what they see for up to this many steps. At 0 all hold it for 2."""
     layer_norm: bool = False
     """LayerNorm after each hidden layer and after the core."""
     input_norm: bool = False
-    """Standardise each input vector by itself. Its mean and spread are appended, so nothing is lost."""
-    normalize_obs: bool = True
-    """Standardise observations by running statistics, saved with the policy and frozen in evaluation."""
-    agent_id: bool = False
-    """Tell a shared network which of its agents it is serving, as a one-hot input."""
+    """Standardise each input vector by itself. Its mean and deviation are appended, so nothing is lost."""
+    normalize_obs: bool | Annotated[Literal["vectors"], ANY_CASE] = True
+    """Standardise observations by running statistics, saved with the policy and frozen in evaluation.
+    `"vectors"` leaves images out: they are then divided by their declared bounds."""
+    agent_id: bool | Auto = "auto"
+    """Tell a shared network which of its agents it is serving, as a one-hot input. `"auto"` does if it has
+    several, and uses binary digits for more than 32."""
     encoder: str = ""
     """Your own encoder, as `module:name` or `file.py:name`: observation space in, `torch.nn.Module` out."""
     init: Annotated[Literal["orthogonal", "xavier"], ANY_CASE] = "orthogonal"

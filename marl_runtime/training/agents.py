@@ -1,17 +1,22 @@
 """From a config's rules to each agent's settings, and from those to who shares a policy with whom."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.wording import name_agents
 from marl_runtime.errors import UsageError, unknown_name
-from marl_runtime.learners.settings import AgentSettings, LearningSettings
+from marl_runtime.learners.settings import ActorCriticSettings, AgentSettings, LearningSettings
 from marl_runtime.training.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from marl_runtime.training.config import Rule, validated
-from marl_runtime.training.presets import default_side, fitted_to, is_particle_world, preset
+from marl_runtime.training.presets import PRESETS, defaults_in, mpe_sides, preset_name, preset_values
+
+SideFinder = Callable[[list[AgentID]], list[list[AgentID]]]
 
 _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
@@ -35,7 +40,10 @@ def matching_agents(pattern: str | None, agents: Sequence[AgentID]) -> list[Agen
     return found
 
 
-def resolve_agents(rules: Sequence[Rule], spec: EnvSpec) -> dict[AgentID, AgentSettings]:
+def resolve_agents(
+    rules: Sequence[Rule], spec: EnvSpec, find_sides: SideFinder | None = None, wrapped: bool = False
+) -> dict[AgentID, AgentSettings]:
+    """`find_sides` gives the opposed sides among some agents. `wrapped` says that the env has a wrapper."""
     _check_names(spec)
     matches = [(rule, matching_agents(rule.pattern, spec.agents)) for rule in rules]
     written: dict[AgentID, dict[str, Any]] = {agent: {} for agent in spec.agents}
@@ -45,7 +53,9 @@ def resolve_agents(rules: Sequence[Rule], spec: EnvSpec) -> dict[AgentID, AgentS
     written = {agent: {"algo": DEFAULT_ALGORITHM} | values for agent, values in written.items()}
     for rule, agents in matches:
         _check_keys_apply(rule, {written[agent]["algo"] for agent in agents})
-    settings = _with_presets(written, spec)
+    for agent, team in _default_teams(written, spec, find_sides).items():
+        written[agent]["team"] = team
+    settings = _with_presets(written, spec, wrapped)
     for agent, each in settings.items():
         _check_trainable(agent, each, spec)
     insisting = {agent for agent, each in settings.items() if getattr(each, "share", None) is True}
@@ -80,30 +90,47 @@ def group_agents(settings: dict[AgentID, AgentSettings], spec: EnvSpec) -> dict[
 
 
 def _overlaid(earlier: dict[str, Any], later: dict[str, Any], spec: EnvSpec) -> dict[str, Any]:
-    """A new algorithm also replaces what only spells the old one out, as a run's config.toml does."""
-    if "algo" in earlier and later.get("algo", earlier["algo"]) != earlier["algo"]:
-        old = ALGORITHMS[earlier["algo"]]
+    """A new algorithm or preset also replaces what only spells the old one out, as a config.toml does."""
+    changed = [
+        key for key in ("algo", "preset") if key in earlier and later.get(key, earlier[key]) != earlier[key]
+    ]
+    old = ALGORITHMS[earlier.get("algo", DEFAULT_ALGORITHM)]
+    if changed and (name := preset_name(earlier.get("preset", "auto"), spec)) in PRESETS:
         usual = {key: field.default for key, field in old.settings.model_fields.items()}
-        usual |= preset(old, False, is_particle_world(spec))
-        spelt_out = [key for key in _NAMING_KEYS if key in usual and earlier.get(key) == usual[key]]
+        usual |= preset_values(name, old, earlier.get("rnn", "none") != "none")
+        keys = [
+            key for key in (usual if "preset" in changed else _NAMING_KEYS) if key in usual and key != "team"
+        ]
+        spelt_out = [key for key in keys if key in earlier and np.array_equal(earlier[key], usual[key])]
         earlier = {key: value for key, value in earlier.items() if key not in spelt_out}
     return earlier | later
 
 
-def _with_presets(written: dict[AgentID, dict[str, Any]], spec: EnvSpec) -> dict[AgentID, AgentSettings]:
+def _default_teams(
+    written: dict[AgentID, dict[str, Any]], spec: EnvSpec, find_sides: SideFinder | None
+) -> dict[AgentID, str]:
+    """A mixer fits its agents' mean reward, so each of several opposed sides needs one of its own."""
+    mixed = [agent for agent, own in written.items() if ALGORITHMS[own["algo"]].mixes and "team" not in own]
+    if spec.stock_mpe:
+        return mpe_sides(mixed)
+    mixed = [agent for agent in mixed if not written[agent].get("common_reward", spec.common_reward)]
+    sides = find_sides(mixed) if find_sides and len(mixed) > 1 and not spec.turn_based else []
+    return {agent: f"side of {side[0]}" for side in sides for agent in side}
+
+
+def _with_presets(
+    written: dict[AgentID, dict[str, Any]], spec: EnvSpec, wrapped: bool
+) -> dict[AgentID, AgentSettings]:
     """One recurrent agent gives its team the recurrent schedule: with two, they would learn apart."""
     bare = {agent: _settings_of(agent, values, {}) for agent, values in written.items()}
-    teams = {
-        agent: (ALGORITHMS[each.algo].learner, type(each), getattr(each, "team", ""))
-        for agent, each in bare.items()
-    }
+    teams = {agent: (ALGORITHMS[each.algo].learner, type(each), each.team) for agent, each in bare.items()}
     recurrent = {teams[agent] for agent, each in bare.items() if getattr(each, "recurrent", False)}
-    particles, settings = is_particle_world(spec), {}
+    defaults = cache(lambda name, algo, rnn: defaults_in(spec, name, ALGORITHMS[algo], rnn, wrapped))
+    settings = {}
     for agent, values in written.items():
-        algorithm = ALGORITHMS[values["algo"]]
-        tuned = fitted_to(spec, preset(algorithm, teams[agent] in recurrent, particles), algorithm)
-        side = default_side(agent, algorithm) if particles else {}
-        settings[agent] = _settings_of(agent, values, tuned | side)
+        name = preset_name(getattr(bare[agent], "preset", "auto"), spec)
+        tuned = defaults(name, values["algo"], teams[agent] in recurrent)
+        settings[agent] = _settings_of(agent, values | {"preset": name}, tuned)
     return settings
 
 
@@ -126,10 +153,11 @@ def _check_trainable(agent: AgentID, settings: AgentSettings, spec: EnvSpec) -> 
                     f"{key} = {list(widths)} gives agent {agent!r} a network of {weights:,} weights; "
                     f"the limit is {_MOST_WEIGHTS:,}."
                 )
-    if spec.turn_based and ALGORITHMS[settings.algo].learner != "PPO":
+    values_joint_actions = isinstance(settings, ActorCriticSettings) and settings.critic_input != "own"
+    if spec.turn_based and (values_joint_actions or ALGORITHMS[settings.algo].mixes):
         raise UsageError(
             f"{settings.algo} needs simultaneous actions, but {spec.name} is turn-based. "
-            f"Give agent {agent!r} mappo, ippo, rmappo or rippo."
+            f"Give agent {agent!r} mappo, ippo, happo, iql, iddpg or isac, with or without an r in front."
         )
 
 

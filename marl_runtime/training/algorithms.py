@@ -24,6 +24,10 @@ class Algorithm:
     settings: type[AgentSettings]
     defaults: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def mixes(self) -> bool:
+        return self.learner in ("VDN", "QMIX")
+
 
 _LOCAL = {"critic_input": "own"}
 _FEED_FORWARD = {

@@ -1,6 +1,6 @@
 """Builds a team, and the learners that train it, from each agent's settings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -18,14 +18,22 @@ from marl_runtime.networks.policy import Policy
 from marl_runtime.training.agents import group_agents
 from marl_runtime.training.algorithms import ALGORITHMS
 from marl_runtime.training.saved_team import load_team
+from marl_runtime.training.starting_weights import copy_weights
 from marl_runtime.training.team import Member, Team
 
 _LEARNERS: dict[str, Any] = {kind.__name__: kind for kind in (PPO, HAPPO, DDPG, SAC, IQL, VDN, QMIX)}
 
 
-def build_team(settings: dict[AgentID, AgentSettings], spec: EnvSpec, resumed: Team | None = None) -> Team:
+def build_team(
+    settings: dict[AgentID, AgentSettings],
+    spec: EnvSpec,
+    resumed: Team | None = None,
+    load: Callable[[str], Team] = load_team,
+) -> Team:
     """A `resumed` run has its own copies of other runs' weights, so those runs need not exist any more."""
-    saved_team = cache(load_team)
+    if not resumed:
+        _require_whole_teams(settings)
+    saved_team = cache(load)
     members: list[Member] = []
     for name, agents in group_agents(settings, spec).items():
         own = settings[agents[0]]
@@ -51,18 +59,39 @@ def build_learners(team: Team, context: Context) -> list[tuple[Learner, list[Mem
         if member.policy is not None:
             member.policy.to(context.device)
         settings = member.settings
-        wide = [value for key, value in settings if LEARNER_WIDE in type(settings).model_fields[key].metadata]
-        key = (ALGORITHMS[settings.algo].learner, *wide) if wide else member.name
-        together.setdefault(key, []).append(member)
-    return [(_learner(members, context), members) for members in together.values()]
+        key = (ALGORITHMS[settings.algo].learner, *_learner_wide(settings).values())
+        together.setdefault(key if isinstance(settings, LearningSettings) else member.name, []).append(member)
+    return [(_learner(members, team, context), members) for members in together.values()]
 
 
-def _learner(members: list[Member], context: Context) -> Learner:
+def _learner_wide(settings: AgentSettings) -> dict[str, Any]:
+    return {
+        key: value for key, value in settings if LEARNER_WIDE in type(settings).model_fields[key].metadata
+    }
+
+
+def _require_whole_teams(settings: dict[AgentID, AgentSettings]) -> None:
+    """A mixer or a sequential update that is split between learners would be another algorithm."""
+    firsts: dict[tuple[str, str], AgentID] = {}
+    for agent, own in settings.items():
+        algorithm = ALGORITHMS[own.algo]
+        if algorithm.mixes or algorithm.learner == "HAPPO":
+            first = firsts.setdefault((algorithm.learner, own.team), agent)
+            for key, value in _learner_wide(settings[first]).items():
+                if getattr(own, key) != value:
+                    raise UsageError(
+                        f"{own.algo} trains agents {first!r} and {agent!r} as one team, so they need one "
+                        f"{key}, but have {value!r} and {getattr(own, key)!r}. Set it for both, or give them "
+                        "different `team` names to train them apart."
+                    )
+
+
+def _learner(members: list[Member], team: Team, context: Context) -> Learner:
     settings = members[0].settings
     if isinstance(settings, LearningSettings):
-        return _LEARNERS[ALGORITHMS[settings.algo].learner](
-            [member.as_group() for member in members], context
-        )
+        mates = [m for m in team.members if m.settings.common_reward and m.settings.team == settings.team]
+        context = replace(context, teammates=tuple(agent for mate in mates for agent in mate.agents))
+        return _LEARNERS[ALGORITHMS[settings.algo].learner]([m.as_group() for m in members], context)
     return members[0].player(context, getattr(settings, "greedy", True))
 
 
@@ -99,29 +128,12 @@ def _frozen(member: Member, saved: Team, run: str, spec: EnvSpec) -> Iterator[Me
 
 
 def _copy_weights(policy: Policy, member: Member, saved: Team, run: str, spec: EnvSpec) -> None:
-    sources = {source.name: source.policy for _, source in _sources(member, saved, run, spec)}
-    if len(sources) > 1:
+    sources = [source for _, source in _sources(member, saved, run, spec)]
+    if len({source.name for source in sources}) > 1:
         raise UsageError(
             f"The agents of policy {member.name!r} had separate policies in {run}. Set share = false to give "
             "each its own, or source_agent to choose one."
         )
-    (source,) = sources.values()
-    assert source is not None
-    for key in (
-        "hidden",
-        "activation",
-        "rnn",
-        "rnn_layers",
-        "rnn_skip",
-        "layer_norm",
-        "input_norm",
-        "normalize_obs",
-    ):
-        if (here := getattr(policy.settings, key)) != (there := getattr(source.settings, key)):
-            raise UsageError(
-                f"Policy {member.name!r} has {key} = {here!r}, but its weights in {run} have {there!r}."
-            )
-    try:
-        policy.load_state_dict(source.state_dict())
-    except RuntimeError as error:
-        raise UsageError(f"The weights in {run} do not fit policy {member.name!r}: {error}") from None
+    assert sources[0].policy is not None
+    slots = [slot for source in sources for slot in source.slots or ()]
+    copy_weights(policy, sources[0].policy, slots, member.name, run)

@@ -1,73 +1,113 @@
-"""Tuned defaults. They lie over those of the settings classes, and under everything that a user writes."""
+"""Named sets of defaults. They lie over those of the settings classes, and under all that a user writes."""
 
-import math
 from typing import Any
 
-from marl_runtime import mpe
+from marl_runtime.buffers.columns import observed_numbers
 from marl_runtime.envs.contract import AgentID, EnvSpec
-from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.learners.settings import (
+    ActorCriticSettings,
     AgentSettings,
+    CriticSettings,
+    DDPGSettings,
     LearningSettings,
     PPOSettings,
+    QSettings,
     ReplaySettings,
     SACSettings,
     TD3Settings,
 )
 from marl_runtime.training.algorithms import Algorithm
 
-Preset = dict[type[AgentSettings], dict[str, Any]]
+Preset = dict[type[AgentSettings] | type[CriticSettings], dict[str, Any]]
 
 _BATCH_NUMBERS, _LEAST_BATCH = 8_000_000, 32
 
-# A recurrent update costs more and sees correlated steps, so updates are larger and fewer.
-_RECURRENT: Preset = {ReplaySettings: {"batch_size": 800, "updates_per_step": 0.01}}
+RECURRENT: Preset = {
+    ReplaySettings: {"batch_size": 800, "updates_per_step": 0.01, "sequence_length": 64, "burn_in": 64}
+}
+"""Under every preset. A recurrent update costs more and sees correlated steps, so there are fewer."""
 
-# Particle worlds have observations near unit scale, dense rewards and short horizons.
-_PARTICLES: Preset = {
-    LearningSettings: {"normalize_obs": False},
-    PPOSettings: {"lr": 6e-3, "gamma": 0.92, "gae_lambda": 0.8, "entropy_coef": 0.03, "entropy_decay": True},
-    ReplaySettings: {
-        "lr": 4e-3,
-        "lr_decay": True,
-        "gamma": 0.9,
-        "tau": 0.1,
-        "buffer_size": 50_000,
-        "batch_size": 800,
-        "updates_per_step": 0.01,
+PRESETS: dict[str, Preset] = {
+    "general": {},
+    # Observations near unit scale, dense rewards, short horizons, and agents of a kind that are alike.
+    "mpe": {
+        LearningSettings: {"normalize_obs": False, "agent_id": False, "rnn_horizon": 0},
+        PPOSettings: {
+            "lr": 6e-3,
+            "gamma": 0.92,
+            "gae_lambda": 0.8,
+            "entropy_coef": 0.03,
+            "entropy_decay": True,
+            "chunk_length": 10,
+            "epochs": 4,
+            "std_lr_factor": 2.0,
+        },
+        ReplaySettings: {
+            "lr": 4e-3,
+            "lr_decay": True,
+            "gamma": 0.9,
+            "tau": 0.1,
+            "buffer_size": 50_000,
+            "batch_size": 800,
+            "updates_per_step": 0.01,
+            "sequence_length": 25,
+            "burn_in": 10,
+        },
+        ActorCriticSettings: {"n_step": 1},
+        TD3Settings: {"twin": "heads"},
+        SACSettings: {"twin": "heads"},
+        QSettings: {"td_lambda": 0.0},
     },
-    TD3Settings: {"twin": "heads"},
-    SACSettings: {"twin": "heads"},
+    "paper": {
+        LearningSettings: {
+            "normalize_obs": False,
+            "normalize_rewards": False,
+            "bootstrap_time_limits": True,
+            "bound_values": False,
+            "rnn_skip": False,
+            "rnn_horizon": 0,
+            "lr_decay": False,
+        },
+        CriticSettings: {"share_critic": False},
+        PPOSettings: {"bound_penalty": 0.0, "std_lr_factor": 1.0, "value_clip": 0.2, "huber_delta": 10.0},
+        ActorCriticSettings: {"share": False, "n_step": 1, "other_actions": "buffer", "action_blur": 0.0},
+        DDPGSettings: {"output_penalty": 0.0},
+        QSettings: {"td_lambda": 0.0},
+    },
 }
 
 
-def is_particle_world(spec: EnvSpec) -> bool:
-    names = spec.name, f"mpe/{spec.name}"
-    return spec.compiled or spec.name.startswith("mpe/") or any(map(mpe.find_scenario, names))
+def preset_name(written: str, spec: EnvSpec) -> str:
+    return written if written != "auto" else "mpe" if spec.stock_mpe else "general"
 
 
-def default_side(agent: AgentID, algorithm: Algorithm) -> dict[str, str]:
-    """A mixer fits its agents' mean reward, so the MPE's adversaries must have one of their own."""
-    opposed = "adversary" in str(agent) or str(agent).startswith("eve_")
-    return {"team": "adversaries"} if opposed and algorithm.learner in ("VDN", "QMIX") else {}
-
-
-def preset(algorithm: Algorithm, recurrent: bool, particles: bool) -> dict[str, Any]:
-    chosen = [_RECURRENT] * recurrent + [_PARTICLES] * particles
+def preset_values(name: str, algorithm: Algorithm, recurrent: bool) -> dict[str, Any]:
     return {
         key: value
-        for each in chosen
+        for each in [RECURRENT] * recurrent + [PRESETS[name]]
         for family, values in each.items()
         if issubclass(algorithm.settings, family)
         for key, value in values.items()
     } | algorithm.defaults
 
 
-def fitted_to(spec: EnvSpec, defaults: dict[str, Any], algorithm: Algorithm) -> dict[str, Any]:
-    """The defaults, with a smaller batch where one step holds large images or very many agents."""
-    if not issubclass(algorithm.settings, ReplaySettings):
-        return defaults
-    leaves = (leaf for space in spec.observation_spaces.values() for leaf in leaf_spaces(space))
-    fitting = max(_BATCH_NUMBERS // sum(math.prod(leaf.shape or ()) for leaf in leaves), _LEAST_BATCH)
-    usual = defaults.get("batch_size", algorithm.settings.model_fields["batch_size"].default)
-    return defaults | {"batch_size": min(usual, fitting)}
+def defaults_in(
+    spec: EnvSpec, name: str, algorithm: Algorithm, recurrent: bool, wrapped: bool
+) -> dict[str, Any]:
+    """The values of the preset `name`, and those that follow from the env."""
+    defaults = preset_values(name, algorithm, recurrent) | {"common_reward": spec.common_reward}
+    if wrapped and name == "mpe":  # A wrapper may change the observations' units.
+        defaults.pop("normalize_obs", None)
+    if issubclass(algorithm.settings, ReplaySettings):
+        # One step may hold large images or very many agents.
+        fitting = max(_BATCH_NUMBERS // observed_numbers(spec), _LEAST_BATCH)
+        usual = defaults.get("batch_size", algorithm.settings.model_fields["batch_size"].default)
+        defaults["batch_size"] = min(usual, fitting)
+    return defaults
+
+
+def mpe_sides(agents: list[AgentID]) -> dict[AgentID, str]:
+    """Random play seldom shows the MPE's sides, whose rewards do not quite cancel. Their names do."""
+    return {
+        agent: "adversaries" for agent in agents if "adversary" in str(agent) or str(agent).startswith("eve_")
+    }

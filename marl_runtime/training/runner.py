@@ -18,6 +18,8 @@ def advance(env: VectorEnv, learners: Sequence[Learner]) -> Step:
     actions: dict[AgentID, Tree] = {}
     for learner in learners:
         actions.update(learner.act(env.frame))
+    for learner in learners:
+        learner.see_actions(actions)
     step = env.step(actions)
     for learner in learners:
         learner.observe(step)

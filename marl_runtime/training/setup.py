@@ -1,7 +1,9 @@
 """From a config to an env and fully resolved settings. Nothing here imports torch."""
 
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from marl_runtime.envs.contract import AgentID, VectorEnv
@@ -9,6 +11,7 @@ from marl_runtime.envs.references import load_reference
 from marl_runtime.errors import UsageError
 from marl_runtime.factory import make_vec_env
 from marl_runtime.learners.settings import AgentSettings, ReplaySettings
+from marl_runtime.learners.sides import find_sides
 from marl_runtime.training.agents import resolve_agents
 from marl_runtime.training.config import Config, RunSettings
 from marl_runtime.training.objects import lives_in_this_process
@@ -29,7 +32,7 @@ def make_env(run: RunSettings, num_envs: int, **changes: Any) -> VectorEnv:
     arguments: dict[str, Any] = {
         "workers": run.workers,
         "compiled": None if run.compiled == "auto" else run.compiled,
-        "env_kwargs": run.env,
+        "env_kwargs": deepcopy(run.env),
         "timeout": run.timeout or None,
     }
     env = make_vec_env(scenario, num_envs, **arguments | changes)
@@ -48,7 +51,7 @@ def make_plan(config: Config) -> Plan:
     run = config.run
     with make_env(run, 1, workers=0) as sample:
         spec = sample.spec
-    agents = resolve_agents(config.rules, spec)
+        agents = resolve_agents(config.rules, spec, partial(find_sides, sample), bool(run.wrapper))
     replays = any(isinstance(settings, ReplaySettings) for settings in agents.values())
     automatic = {
         "compiled": spec.compiled,

@@ -50,7 +50,7 @@ def add_training(recipe: Recipe, num_envs: int, time_limit: int | None) -> None:
     recipe.copy(seed="seed", threads="n_training_threads")
     recipe.copy(lr="lr", adam_eps="opti_eps", gamma="gamma", max_grad_norm="max_grad_norm")
     recipe.switch("huber_delta", "use_huber_loss", "huber_delta", 0.0)
-    recipe.fix(bootstrap_time_limits=True)
+    recipe.fix(preset="paper", bootstrap_time_limits=True)
     recipe.put("share", "auto" if recipe.flags.share_policy else False, "share_policy")
     _network(recipe)
     if recipe.flags.on_policy:

@@ -22,9 +22,10 @@ def wrote_config(document: dict[str, Any]) -> bool:
 def config(document: dict[str, Any]) -> dict[str, Any]:
     run = {key: value for key, value in document.items() if key in _RUN_KEYS}
     common = {key: value for key, value in document.items() if key not in _RUN_KEYS}
+    particles = _is_particle_world(document.get("scenario", ""), document.get("compiled"))
     if not (tables := document.get("agents")):
-        return run | learning.agent_settings(common)
-    whole = {agent: learning.agent_settings(common | table) for agent, table in tables.items()}
+        return run | learning.agent_settings(common, particles)
+    whole = {agent: learning.agent_settings(common | table, particles) for agent, table in tables.items()}
     own = {key for table in tables.values() for key in table}
     first, *rest = whole.values()
     agreed = {k: v for k, v in first.items() if k not in own and all(other.get(k) == v for other in rest)}
@@ -33,15 +34,23 @@ def config(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def description(saved: dict[str, Any]) -> dict[str, Any]:
-    return saved | {"members": [_member(member) for member in saved.get("members", [])]}
+    env = saved.get("env", {})
+    particles = _is_particle_world(env.get("name", ""), env.get("compiled"))
+    return saved | {"members": [_member(member, particles) for member in saved.get("members", [])]}
 
 
-def _member(saved: dict[str, Any]) -> dict[str, Any]:
-    settings, policy = learning.agent_settings(saved["settings"]), saved["policy"]
+def _is_particle_world(scenario: str, compiled: Any) -> bool:
+    return compiled is True or scenario.startswith(("mpe/", "mpe_original/", "simple"))
+
+
+def _member(saved: dict[str, Any], particles: bool) -> dict[str, Any]:
+    settings, policy = learning.agent_settings(saved["settings"], particles), saved["policy"]
     if policy:
         trained = settings
         if settings["algo"] == "frozen":
-            trained = learning.agent_settings({"algo": _TRAINED_BY[policy["head"]]} | policy["network"])
+            trained = learning.agent_settings(
+                {"algo": _TRAINED_BY[policy["head"]]} | policy["network"], particles
+            )
         policy = policy | {"network": {k: v for k, v in trained.items() if k in NetworkSettings.model_fields}}
     return saved | {"settings": settings, "policy": policy}
 

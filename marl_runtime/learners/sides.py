@@ -1,0 +1,96 @@
+"""Whether agents are opposed, judged by their returns. Nothing here imports torch.
+
+A mixer fits its agents' mean reward. If one side's gain is another's loss, that mean teaches nothing.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from marl_runtime.buffers.columns import by_column, observed_numbers
+from marl_runtime.envs.contract import AgentID, Step, VectorEnv
+from marl_runtime.envs.sampling import sample_actions
+from marl_runtime.envs.wording import name_agents
+
+_LONGEST_STRETCH = 250  # A longer episode counts as several.
+_LEAST_SAMPLES, _ENOUGH_SAMPLES, _SAMPLES_OF_EQUAL_PAY = 20, 100, 3
+_MOST_PROBE_STEPS, _MOST_PROBE_NUMBERS = 3000, 30_000_000
+_SAME_SIDE = 0.9  # The least correlation of two agents' returns.
+# The variance of the sum of the sides' returns, as a share of what it would be if they were independent.
+_CANCELS, _MOSTLY_CANCELS = 0.05, 0.35
+
+
+def opposed_sides(returns: np.ndarray, share: float) -> list[list[int]]:
+    """From returns (samples, N): the agents of each side, if the sides' returns cancel down to `share`."""
+    centred = returns - returns[0]
+    centred = centred - centred.mean(0)
+    sizes = np.linalg.norm(centred, axis=0)
+    sides, left = [], np.flatnonzero(sizes)
+    while len(left):
+        alike = centred[:, left[0]] @ centred[:, left] >= _SAME_SIDE * sizes[left[0]] * sizes[left]
+        sides.append(left[alike].tolist())
+        left = left[~alike]
+    if len(returns) < _LEAST_SAMPLES or len(sides) < 2:
+        return []
+    for pooled in (np.sum, np.mean):  # A side may split its winnings, or each of it may be paid them whole.
+        by_side = np.array([pooled(centred[:, side], axis=1) for side in sides])
+        if by_side.sum(0).var() <= share * by_side.var(1).sum():
+            return sides
+    return []
+
+
+class SideWatch:
+    """Collects the returns of some agents in their first episodes."""
+
+    def __init__(self, agents: Sequence[AgentID], num_envs: int) -> None:
+        self._agents, self._steps = agents, np.zeros(num_envs, np.int64)
+        self._open, self.returns = np.zeros((num_envs, len(agents))), np.zeros((0, len(agents)))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.returns) >= _ENOUGH_SAMPLES
+
+    def observe(self, step: Step) -> None:
+        self._open += by_column(step.rewards, self._agents)
+        self._steps += 1
+        if (done := step.ended | (self._steps == _LONGEST_STRETCH)).any():
+            # Where wins are rare, the episodes in which nobody was paid would crowd them out.
+            self.returns = np.concatenate([self.returns, self._open[done & self._open.any(-1)]])
+            self._open[done] = self._steps[done] = 0
+
+    def warn_if_opposed(self, step: Step) -> None:
+        """For a mixer in training, whose agents were put in one team or were not found out beforehand."""
+        if self.is_full or len(self._agents) == 1:
+            return
+        self.observe(step)
+        if self.is_full and (sides := opposed_sides(self.returns, _MOSTLY_CANCELS)):
+            logging.getLogger("marl_runtime").warning(
+                "What %s gain, %s lose, but one mixer trains them all on their mean reward. If they are "
+                "opponents, give each side its own `team` name.",
+                name_agents([self._agents[index] for index in sides[0]]),
+                name_agents([self._agents[index] for side in sides[1:] for index in side]),
+            )
+
+    def state_dict(self) -> list[np.ndarray]:
+        return [self._open, self._steps, self.returns]
+
+    def load_state_dict(self, state: list[Any]) -> None:
+        self._open[:], self._steps[:], self.returns = state[0], state[1], state[2].copy()
+
+
+def find_sides(env: VectorEnv, agents: Sequence[AgentID]) -> list[list[AgentID]]:
+    """The opposed sides among `agents`, as random play on fixed seeds shows them. Empty if there are none."""
+    watch, rng = SideWatch(agents, env.num_envs), np.random.default_rng(0)
+    env.reset(0)
+    for steps in range(min(_MOST_PROBE_STEPS, _MOST_PROBE_NUMBERS // observed_numbers(env.spec))):
+        watch.observe(env.step(sample_actions(env, rng)))
+        returns = watch.returns
+        paid_alike = (returns == returns[:, :1]).all()
+        if watch.is_full or (
+            paid_alike and steps >= _LONGEST_STRETCH and len(returns) >= _SAMPLES_OF_EQUAL_PAY
+        ):
+            break
+    sides = opposed_sides(watch.returns, _CANCELS) if len(watch.returns) else []
+    return [[agents[index] for index in side] for side in sides]
