@@ -11,7 +11,7 @@ from marl_runtime.training.algorithms import ALGORITHMS, learns
 
 LEARNERS = [name for name in ALGORITHMS if learns(name)]
 PASS = 0.9
-_EPISODES = 300
+_EPISODES = 200
 
 
 def any_but(*families):
@@ -30,17 +30,18 @@ class Task:
     env: type
     chance: float
     optimum: float
-    steps: int = 20_000
+    steps: int = 10_000
     options: dict = field(default_factory=dict)
     scored_with: dict = field(default_factory=dict)
     """Options for the env in which the trained team is scored, where its own returns would not tell."""
-    fits: Callable[[str], bool] = any_but()
+    fits: Callable[[str], bool] = lambda algo: True
     metric: str = "eval/return/mean"
     agents: dict = field(default_factory=dict)
 
     def share(self, algo, seed, **settings):
         """Trains with the default settings. 0 is chance, and 1 the optimum."""
         run = {"steps": self.steps, "env": self.options, "agents": self.agents, "workers": 0, "threads": 1}
+        run |= {"eval_episodes": 50, "eval_interval": 0}
         with tempfile.TemporaryDirectory() as out:
             train(self.env, algo=algo, seed=seed, out=out, quiet=True, **run | settings)
             scores = evaluate_run(out, episodes=_EPISODES, seed=seed + 1, env_options=self.scored_with)
@@ -53,7 +54,7 @@ _MIXED = {"scales": [1e8, 1, 1e-4, 1e6], "offsets": [-1e12, 1e9, 3, 0], "pay": 1
 TASKS = {
     "tiny units": Task(envs.Units, 5 * (1e-8 / 3 - 1e-5), 5 * (1e-8 - 1e-5), options=_TINY),
     "mixed units": Task(envs.Units, 5 * (1e8 / 3 + 1e11), 5 * (1e8 + 1e11), options=_MIXED),
-    "feature map": Task(envs.FeatureMap, 5 / 3, 5, 10_000),
+    "feature map": Task(envs.FeatureMap, 5 / 3, 5),
     "step cost": Task(envs.Corridor, -475, -60),
     "survival": Task(envs.Survive, 1.5, 10),
     "clock": Task(envs.Clock, -2 / 3, 2),
@@ -66,7 +67,7 @@ TASKS = {
     "turns": Task(envs.Turns, 2 / 3, 2, fits=any_but("vdn", "qmix", *CENTRAL_Q_CRITICS)),
     "stuck": Task(envs.Doors, 0.5, 1, fits=lambda algo: algo not in Q_LEARNERS),
     "memory": Task(envs.Recall, 0.5, 1, 100_000, fits=recurrent),
-    "delay": Task(envs.Relay, 1 / 3, 1, 40_000),
+    "delay": Task(envs.Relay, 1 / 3, 1, 20_000),
     "contest": Task(envs.Contest, 1 / 3, 1, scored_with={"marked": True}),
     "outsider": Task(
         envs.Interference,

@@ -15,11 +15,12 @@ from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.envs.wording import name_agents
 
 _LONGEST_STRETCH = 250  # A longer episode counts as several.
-_LEAST_SAMPLES, _ENOUGH_SAMPLES, _SAMPLES_OF_EQUAL_PAY = 20, 100, 3
+_LEAST_SAMPLES, _ENOUGH_SAMPLES = 10, 100  # Of episodes in which somebody was paid.
+_MOST_SAMPLES = 1000
 _MOST_PROBE_STEPS, _MOST_PROBE_NUMBERS = 3000, 30_000_000
 _SAME_SIDE = 0.9  # The least correlation of two agents' returns.
 # The variance of the sum of the sides' returns, as a share of what it would be if they were independent.
-_CANCELS, _MOSTLY_CANCELS = 0.05, 0.35
+_CANCELS, _MOSTLY_CANCELS = 0.05, 0.25
 
 
 def opposed_sides(returns: np.ndarray, share: float) -> list[list[int]]:
@@ -32,7 +33,7 @@ def opposed_sides(returns: np.ndarray, share: float) -> list[list[int]]:
         alike = centred[:, left[0]] @ centred[:, left] >= _SAME_SIDE * sizes[left[0]] * sizes[left]
         sides.append(left[alike].tolist())
         left = left[~alike]
-    if len(returns) < _LEAST_SAMPLES or len(sides) < 2:
+    if returns.any(-1).sum() < _LEAST_SAMPLES or len(sides) < 2:
         return []
     for pooled in (np.sum, np.mean):  # A side may split its winnings, or each of it may be paid them whole.
         by_side = np.array([pooled(centred[:, side], axis=1) for side in sides])
@@ -50,14 +51,13 @@ class SideWatch:
 
     @property
     def is_full(self) -> bool:
-        return len(self.returns) >= _ENOUGH_SAMPLES
+        return len(self.returns) >= _MOST_SAMPLES or bool(self.returns.any(-1).sum() >= _ENOUGH_SAMPLES)
 
     def observe(self, step: Step) -> None:
         self._open += by_column(step.rewards, self._agents)
         self._steps += 1
         if (done := step.ended | (self._steps == _LONGEST_STRETCH)).any():
-            # Where wins are rare, the episodes in which nobody was paid would crowd them out.
-            self.returns = np.concatenate([self.returns, self._open[done & self._open.any(-1)]])
+            self.returns = np.concatenate([self.returns, self._open[done]])
             self._open[done] = self._steps[done] = 0
 
     def warn_if_opposed(self, step: Step) -> None:
@@ -87,10 +87,8 @@ def find_sides(env: VectorEnv, agents: Sequence[AgentID]) -> list[list[AgentID]]
     for steps in range(min(_MOST_PROBE_STEPS, _MOST_PROBE_NUMBERS // observed_numbers(env.spec))):
         watch.observe(env.step(sample_actions(env, rng)))
         returns = watch.returns
-        paid_alike = (returns == returns[:, :1]).all()
-        if watch.is_full or (
-            paid_alike and steps >= _LONGEST_STRETCH and len(returns) >= _SAMPLES_OF_EQUAL_PAY
-        ):
+        paid_alike = returns.any() and (returns == returns[:, :1]).all()
+        if watch.is_full or (paid_alike and steps >= _LONGEST_STRETCH):
             break
     sides = opposed_sides(watch.returns, _CANCELS) if len(watch.returns) else []
     return [[agents[index] for index in side] for side in sides]
