@@ -10,15 +10,17 @@ from typing import Any, Literal
 
 from marl_runtime import mpe
 from marl_runtime.envs.contract import VectorEnv
-from marl_runtime.envs.lookup import Recipe, find_source
+from marl_runtime.envs.lookup import Recipe, find_source, is_claimed
 from marl_runtime.envs.placement import MOST_WORKERS, start_plain_env
 from marl_runtime.envs.probe import discard, probing
 from marl_runtime.envs.references import absolute_reference
+from marl_runtime.envs.user_code import holding_code
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import describe
 from marl_runtime.errors import UsageError
 
 
+@holding_code(separately=False)
 def make_vec_env(
     scenario: str | Callable[..., Any],
     num_envs: int = 1,
@@ -49,6 +51,8 @@ def make_vec_env(
     if isinstance(scenario, str):
         name = scenario.strip()
         builder = mpe.find_scenario(name) or mpe.find_scenario(f"mpe/{name}")
+        if builder and is_claimed(name):
+            builder = None
         if builder and compiled is not False and (built := _covered(builder, options, compiled)):
             return mpe.CompiledEnv(built, num_envs, name, stock_mpe=True)
         own_rules = builder and name.startswith("mpe_original/")

@@ -52,6 +52,7 @@ def _headline(spec: "EnvSpec") -> str:
     facts = [f"{len(spec.agents)} agent{'s' * (len(spec.agents) > 1)}"]
     facts.append("turn-based" if spec.turn_based else "simultaneous")
     facts += [f"at most {spec.max_steps} steps"] * bool(spec.max_steps) + ["compiled"] * spec.compiled
+    facts += ["a common reward"] * spec.common_reward
     return f"{spec.name}: {', '.join(facts)}"
 
 
@@ -83,11 +84,16 @@ def _critic_input(spec: "EnvSpec") -> str:
 def _algorithms(spec: "EnvSpec") -> str:
     from gymnasium import spaces
 
+    fitting, left_out = "mappo, ippo, happo, iddpg, isac", []
     if spec.turn_based:
-        return "mappo, ippo (the others need simultaneous actions)"
-    fitting = "mappo, ippo, happo, maddpg, iddpg, matd3, masac, isac"
+        left_out.append("the others need simultaneous actions")
+    else:
+        fitting += ", maddpg, matd3, masac"
+    q_learners = "iql" if spec.turn_based else "iql, vdn, qmix"
     if all(
         isinstance(space, spaces.Discrete | spaces.MultiDiscrete) for space in spec.action_spaces.values()
     ):
-        return f"{fitting}, iql, vdn, qmix"
-    return f"{fitting} (iql, vdn and qmix need discrete actions)"
+        fitting += f", {q_learners}"
+    else:
+        left_out.insert(0, f"{q_learners}: only for discrete actions")
+    return f"{fitting} ({'; '.join(left_out)})" if left_out else fitting

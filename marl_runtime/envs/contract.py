@@ -44,6 +44,8 @@ class EnvSpec:
     """The env declares that all agents earn one team reward, which goes on after an agent's own end."""
     stock_mpe: bool = False
     """One of the MPE's own scenarios, however it was named, and not a user's."""
+    observed_off_turn: bool = True
+    """False where looking changes a turn-based env. An agent then keeps what it saw at its last turn."""
 
 
 @dataclass(slots=True)

@@ -3,7 +3,9 @@
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -15,6 +17,8 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
 from marl_runtime.envs import quirks
+from marl_runtime.envs.older_code import with_stand_ins
+from marl_runtime.envs.particles.scenario_classes import build_scenario, is_scenario_class
 from marl_runtime.envs.references import load_module, load_reference
 from marl_runtime.envs.values import describe
 from marl_runtime.errors import UsageError, unknown_name
@@ -33,9 +37,14 @@ class Recipe:
     render: bool = False
 
     def __call__(self) -> Any:
+        return with_stand_ins(self._build)
+
+    def _build(self) -> Any:
         factory = load_reference(self.source) if isinstance(self.source, str) else self.source
         if not callable(factory):
             raise UsageError(f"expected a function or class that builds an env, found {describe(factory)}.")
+        if is_scenario_class(factory):
+            factory = partial(build_scenario, factory)
         options = dict(self.options)
         if self.render and _takes_render_mode(factory):
             options["render_mode"] = "rgb_array"
@@ -56,9 +65,9 @@ def find_source(name: str, also_known: tuple[str, ...] = ()) -> Callable[..., An
         return name
     if name.endswith(".py"):
         raise UsageError(f"Name the function that builds the env too, as in '{name}:make'.")
-    plugins = {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+    plugins = _plugins()
     if name in plugins:
-        return f"{plugins[name].module}:{plugins[name].attr}"
+        return plugins[name]
     registered = _registered()
     if spec := _match(name, registered):
         return partial(_make_registered, spec)
@@ -68,11 +77,40 @@ def find_source(name: str, also_known: tuple[str, ...] = ()) -> Callable[..., An
     raise unknown_name("scenario", name, sorted({*known, *plugins, *also_known}))
 
 
+def is_claimed(name: str) -> bool:
+    """Whether an entry point, or an id that is not mpe2's own, goes by the name of an MPE scenario."""
+    if name in _plugins():
+        return True
+    # Importing mpe2 is slow, so only when there is something to compare its ids with.
+    return bool(_match(name, _users_specs())) and not _is_mpe2s(_match(name, _registered()))
+
+
+def _plugins() -> dict[str, str]:
+    return {point.name: f"{point.module}:{point.attr}" for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
 def _registered() -> dict[str, Any]:
     """PettingZoo's specs by id, in the Parallel form where there are both."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    import_module("mpe2")  # registers mpe/...
-    return {**pettingzoo.aec_registry, **pettingzoo.parallel_registry}
+    registries = pettingzoo.aec_registry, pettingzoo.parallel_registry
+    earlier = [dict(registry) for registry in registries]
+    import_module("mpe2")  # It registers mpe/..., over any id that a user has taken.
+    for registry, specs in zip(registries, earlier, strict=True):
+        registry.update(specs)
+    return {**pettingzoo.aec_registry, **pettingzoo.parallel_registry, **_users_specs()}
+
+
+def _users_specs() -> dict[str, Any]:
+    specs = [*pettingzoo.aec_registry.values(), *pettingzoo.parallel_registry.values()]
+    return {spec.id: spec for spec in specs if not _is_mpe2s(spec)}
+
+
+def _is_mpe2s(spec: Any) -> bool:
+    module = getattr(sys.modules.get("mpe2"), "mpe_environments", {}).get(
+        f"{spec.namespace}/{spec.name}_v{spec.version}"
+    )
+    is_unchanged = not spec.kwargs and spec.max_cycles is None
+    return module is not None and is_unchanged and spec.entry_point in (module.env, module.parallel_env)
 
 
 def _match(name: str, registered: dict[str, Any]) -> Any:
@@ -95,7 +133,7 @@ def _match(name: str, registered: dict[str, Any]) -> Any:
 
 def _make_registered(spec: Any, /, **options: Any) -> Any:
     try:
-        return spec.make(**options)
+        return spec.make(**deepcopy(spec.kwargs) | options)
     except (ImportError, FailedToImport) as error:
         raise UsageError(f"{error}. Install it with: pip install 'pettingzoo[{spec.namespace}]'") from error
 

@@ -4,18 +4,26 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from pettingzoo import AECEnv, ParallelEnv
 
 from marl_runtime.envs import quirks
 from marl_runtime.envs.adapters import Adapter, Outcome, adapt, plain_action
+from marl_runtime.envs.adapters.aec import AECAdapter
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.faults import ENV_FAILURES, env_failure
-from marl_runtime.envs.masks import MASK_KEY, find_mask, mask_parts, read_action_mask
+from marl_runtime.envs.masks import (
+    MASK_KEY,
+    check_mask,
+    declared_part,
+    find_mask,
+    mask_parts,
+    read_action_mask,
+)
+from marl_runtime.envs.older_code import current_space
 from marl_runtime.envs.sampling import random_actions
 from marl_runtime.envs.streams import SlotStreams, callers_streams_kept
 from marl_runtime.envs.trees import leaf_spaces, map_tree
@@ -27,6 +35,7 @@ MOST_AGENTS = 100_000
 # An env with a state is played to the end of one episode, within these bounds.
 _MOST_PROBE_STEPS = 1000
 _MOST_PROBE_BYTES = 30_000_000
+_MOVES_WATCHED = 50
 _TIMING_SECONDS = 0.03
 
 
@@ -45,8 +54,9 @@ def probe(env: Any, name: str) -> EnvSpec:
     with probing(name, "reading its agents and spaces"):
         adapter = adapt(env)
         observation_spaces, action_spaces = declared_spaces(adapter)
-        common_reward = adapter.common_reward
     with probing(name, "reset()"):
+        if isinstance(adapter, AECAdapter):
+            adapter.observed_off_turn = _can_be_observed_off_turn(adapter, action_spaces)
         first = adapter.reset(0, None)
         state = _StateWatch(adapter, observation_spaces)
         state.watch(first)
@@ -61,6 +71,7 @@ def probe(env: Any, name: str) -> EnvSpec:
             state.watch(outcome)
             if state.space is None:
                 break
+        common_reward = adapter.common_reward
     declared = {
         a
         for a, space in observation_spaces.items()
@@ -80,6 +91,7 @@ def probe(env: Any, name: str) -> EnvSpec:
         max_steps=adapter.time_limit,
         state_fault=state.fault,
         common_reward=common_reward,
+        observed_off_turn=adapter.observed_off_turn,
         stock_mpe=quirks.is_stock_mpe(adapter.env),
     )
 
@@ -153,16 +165,18 @@ class _StateWatch:
     """Whether `state()` has worked at every moment shown to it, and was only the joined observations."""
 
     def __init__(self, adapter: Adapter, observation_spaces: dict[AgentID, Space]) -> None:
-        self._env, self._agents = adapter.env, list(observation_spaces)
-        self.space: Space | None = getattr(self._env, "state_space", None)
+        self._env, self._agents = adapter, observation_spaces
+        self.space: Space | None = current_space(getattr(adapter.env, "state_space", None))
         self.fault: str | None = None
-        if self.space is None and _has_own_state(self._env):
+        if self.space is None and adapter.has_state:
             try:
                 shape = np.shape(self._env.state())
                 self.space = spaces.Box(-np.inf, np.inf, shape, np.float32) if shape else None
             except ENV_FAILURES as error:
                 self.fault = f"{type(error).__name__}: {error}"
-        if self.space is None or not all(isinstance(leaf, LEAF_SPACES) for leaf in leaf_spaces(self.space)):
+        if not isinstance(self.space, Space) or not all(
+            isinstance(leaf, LEAF_SPACES) for leaf in leaf_spaces(self.space)
+        ):
             self.space = None
         self.is_joined = all(isinstance(s, spaces.Box) for s in (self.space, *observation_spaces.values()))
 
@@ -184,12 +198,8 @@ class _StateWatch:
         ended = len({*outcome.terminated, *outcome.truncated})
         if len(outcome.present) < len(self._agents) or 0 < ended < len(self._agents):
             return False
-        return np.array_equal(state, np.concatenate([np.ravel(outcome.obs.get(a, ())) for a in self._agents]))
-
-
-def _has_own_state(env: Any) -> bool:
-    method = getattr(type(getattr(env, "unwrapped", env)), "state", None)
-    return callable(method) and method not in (ParallelEnv.state, AECEnv.state)
+        seen = (declared_part(space, outcome.obs.get(agent, ())) for agent, space in self._agents.items())
+        return np.array_equal(state, np.concatenate([np.ravel(obs) for obs in seen]))
 
 
 def _play(adapter: Adapter, outcome: Outcome, action_spaces: Any, idle: bool) -> Iterator[Outcome]:
@@ -212,9 +222,20 @@ def _play(adapter: Adapter, outcome: Outcome, action_spaces: Any, idle: bool) ->
         yield outcome
 
 
+def _can_be_observed_off_turn(adapter: AECAdapter, action_spaces: dict[AgentID, Space]) -> bool:
+    adapter.observed_off_turn = False
+    first = adapter.reset(0, None)
+    moves = chain([first], islice(_play(adapter, first, action_spaces, idle=False), _MOVES_WATCHED))
+    return all(adapter.looking_is_harmless() for _ in moves if adapter.live)
+
+
 def _masked_agents(outcome: Outcome, action_spaces: dict[AgentID, Space]) -> set[AgentID]:
     masks = {agent: find_mask(outcome.obs.get(agent), outcome.infos.get(agent)) for agent in outcome.present}
-    return {agent for agent, mask in masks.items() if mask is not None and agent in action_spaces}
+    masked = {agent for agent, mask in masks.items() if mask is not None and agent in action_spaces}
+    for agent in masked:
+        if not mask_parts(action_spaces[agent]):
+            check_mask(agent, masks[agent], action_spaces[agent])  # Nothing will look at it later.
+    return masked
 
 
 def _bytes(observation_spaces: dict[AgentID, Space], state_space: Space | None) -> int:

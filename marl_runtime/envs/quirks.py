@@ -1,11 +1,16 @@
 """What is known about particular third-party envs, kept out of the general code."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+
+SHORTEST_TIME_LIMIT = 3
+"""Shorter episodes are matrix and signalling games, which truly end."""
 
 _PONG = "pettingzoo.butterfly.cooperative_pong."
 # They skip drawing when `render_mode` is None, and read their observations from the screen.
@@ -23,7 +28,7 @@ def repair(env: Any) -> None:
     """Make a newly built env give right observations, without doing any work twice."""
     if _comes_from(env, _BLIND_WITHOUT_RENDERING) and env.unwrapped.render_mode is None:
         set_render_mode(env, "rgb_array")
-    if type(env) is aec_to_parallel_wrapper and _comes_from(env, _WELL_KNOWN):
+    if type(env) is aec_to_parallel_wrapper and _is_well_known(env):
         game = env.aec_env
         # These wrappers repeat checks that the vector env has made, and slow down every attribute.
         while type(game) in _CHECKING_WRAPPERS:
@@ -36,7 +41,7 @@ def repair(env: Any) -> None:
 
 def set_render_mode(env: Any, mode: str) -> None:
     """Set the mode on the innermost env, and on the game object that some envs keep in `env`."""
-    for layer in _layers(getattr(env, "unwrapped", env)):
+    for layer in layers(getattr(env, "unwrapped", env)):
         layer.render_mode = mode
     if _comes_from(env, (_PONG,)):
         # It builds its game again on each seeded reset.
@@ -44,7 +49,23 @@ def set_render_mode(env: Any, mode: str) -> None:
 
 
 def known_time_limit(env: Any) -> int | None:
-    return getattr(env.unwrapped, "max_cycles", None) if _comes_from(env, _WELL_KNOWN) else None
+    """None under any wrapper that might skip frames or join episodes."""
+    if not _comes_from(env, _WELL_KNOWN):
+        return None
+    around = takewhile(lambda layer: layer is not env.unwrapped, layers(env))
+    is_plain = all(type(layer) in (aec_to_parallel_wrapper, *_CHECKING_WRAPPERS) for layer in around)
+    return getattr(env.unwrapped, "max_cycles", None) if is_plain else None
+
+
+def registered_time_limit(env: Any) -> int | None:
+    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
+
+
+def mislabelled_time_limit(env: Any) -> int | None:
+    """The step at which an env is known to report its time limit as a termination."""
+    if _comes_from(env, ("lbforaging.",)):
+        return env.unwrapped._max_episode_steps
+    return env.unwrapped.max_steps if _comes_from(env, ("rware.",)) else None
 
 
 def is_stock_mpe(env: Any) -> bool:
@@ -71,14 +92,20 @@ def close(env: Any) -> None:
     """Close `env`, unless all that does is shut down pygame for every other env in the process."""
     windowless_mpe = _comes_from(env, ("mpe2.",)) and env.unwrapped.render_mode != "human"
     if not (windowless_mpe and type(env) is aec_to_parallel_wrapper) and hasattr(env, "close"):
-        env.close()
+        with suppress(NotImplementedError):  # As PyMARL's base class leaves it.
+            env.close()
 
 
 def _comes_from(env: Any, modules: tuple[str, ...]) -> bool:
     return type(getattr(env, "unwrapped", env)).__module__.startswith(modules)
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def _is_well_known(env: Any) -> bool:
+    return is_stock_mpe(env) if _comes_from(env, ("mpe2.",)) else _comes_from(env, _WELL_KNOWN)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """`env` and all that it wraps, from the outside in."""
     while hasattr(env, "__dict__"):
         yield env
-        env = vars(env).get("env")
+        env = vars(env).get("env", vars(env).get("aec_env"))

@@ -27,10 +27,17 @@ def random_actions(
     """A batch (count, ...) from `space`. `mask` is bool (count, n), with a legal action in each part."""
     if mask is None:
         return nest(space, (_draw(leaf, count, rng) for leaf in leaf_spaces(space)))
-    shape, dtype = layout(space)
     scores = np.split(rng.random(mask.shape) + mask, np.cumsum(mask_parts(space))[:-1], axis=1)
-    choices = np.stack([part.argmax(axis=1) for part in scores], axis=1)
-    return (choices.reshape(count, *shape) + bounds(space)[0]).astype(dtype)
+    choices = (part.argmax(axis=1) for part in scores)
+
+    def choose(leaf: Space) -> np.ndarray:
+        if not (parts := mask_parts(leaf)):
+            return _draw(leaf, count, rng)
+        shape, dtype = layout(leaf)
+        own = np.stack([next(choices) for _ in parts], axis=1)
+        return (own.reshape(count, *shape) + bounds(leaf)[0]).astype(dtype)
+
+    return nest(space, map(choose, leaf_spaces(space)))
 
 
 def _draw(leaf: Space, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -79,7 +79,7 @@ class Shard:
         # On streams of its own, so that looking at an episode does not change it.
         with callers_streams_kept(), SlotStreams(index):
             try:
-                return {index: detached(self._envs[index].env.render())}
+                return {index: detached(self._envs[index].render())}
             except ENV_FAILURES as error:
                 raise env_failure(f"{self._spec.name}, env {index}", "render()", error) from error
 
@@ -126,6 +126,7 @@ class Shard:
         adapter = adapt(factory())
         if index - 1 in self._envs and self._envs[index - 1].env is adapter.env:
             raise UsageError("the factory returned the same env twice. It must build a new one on each call.")
+        adapter.observed_off_turn = self._spec.observed_off_turn
         self._envs[index] = adapter
         check_same_spaces(self._spec, adapter)
         carrier = EnvCarrier(adapter.env, is_watched=index < _WATCHED_ENVS)
@@ -162,7 +163,7 @@ class Shard:
 
     def _attribute(self, index: int, name: str) -> Any:
         env = self._envs[index].env
-        for holder in (env, getattr(env, "unwrapped", env)):
+        for holder in (env, getattr(env, "unwrapped", env), self._envs[index]):
             if hasattr(holder, name):
                 return getattr(holder, name)
         raise UsageError(f"the env has no attribute {name!r}.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl_runtime.envs.adapters import Adapter, Outcome
 from marl_runtime.envs.contract import AgentID, EnvSpec
-from marl_runtime.envs.masks import MASK_KEY, convert_mask, find_mask, mask_parts
+from marl_runtime.envs.masks import MASK_KEY, check_mask, convert_mask, declared_part, find_mask, mask_parts
 from marl_runtime.envs.storage import FrameStore, Storage
 from marl_runtime.envs.values import Mismatch, as_numbers, detached
 from marl_runtime.errors import EnvError
@@ -24,7 +24,7 @@ class Writer:
         self._columns = {agent: column for column, agent in enumerate(spec.agents)}
         self._parts = {agent: mask_parts(space) for agent, space in spec.action_spaces.items()}
         self._idle_masks = {
-            agent: convert_mask(np.zeros(sum(self._parts[agent])), self._parts[agent])
+            agent: convert_mask(np.zeros(sum(self._parts[agent])), spec.action_spaces[agent])
             for agent in spec.agents
             if agent in spec.masked_agents
         }
@@ -36,6 +36,12 @@ class Writer:
         self._mark(store.alive, index, present)
         self._mark(store.acting, index, env.movers)
         obs, write = outcome.obs, store.obs.write
+        if self._idle_masks:
+            spaces = self._spec.observation_spaces
+            obs = {
+                **obs,
+                **{agent: declared_part(spaces[agent], obs[agent]) for agent in present if agent in obs},
+            }
         for agent in present:
             if agent in obs:
                 try:
@@ -72,7 +78,9 @@ class Writer:
         given = outcome.infos
         infos = {agent: detached(given[agent]) for agent in outcome.present if given.get(agent)}
         for agent, info in infos.items():
-            if agent not in self._idle_masks and self._parts[agent] and find_mask(None, info) is not None:
+            if agent in self._idle_masks or (mask := find_mask(None, info)) is None:
+                continue
+            if check_mask(agent, mask, self._spec.action_spaces[agent]).size:
                 raise EnvError(
                     f"agent {agent!r} has an {MASK_KEY!r} in its info now, but had none at the start. "
                     "Give it from reset() on, with all ones when every action is legal."
@@ -130,15 +138,13 @@ class Writer:
         for agent, mask in self._idle_masks.items():
             if agent in present:
                 given = find_mask(outcome.obs.get(agent), outcome.infos.get(agent))
-                try:
-                    mask = np.ones_like(mask) if given is None else convert_mask(given, self._parts[agent])
-                except Mismatch as error:
-                    raise EnvError(f"action mask of agent {agent!r}: {error}.") from None
+                space = self._spec.action_spaces[agent]
+                mask = np.ones_like(mask) if given is None else check_mask(agent, given, space)
             store.masks.write(agent, index, mask)
 
     def _state(self, store: FrameStore, index: int, env: Adapter, outcome: Outcome) -> None:
         try:
-            store.state.write("state", index, env.env.state())
+            store.state.write("state", index, env.state())
         except Exception as error:
             if needs_state(outcome):
                 raise EnvError(

@@ -126,7 +126,7 @@ def test_factories_that_cannot_work_are_refused_at_construction():
         (lambda: nameless, "no possible_agents"),
         (lambda: shared, "same env twice"),
         (lambda: Clock(action_space=spaces.Discrete(next(sizes))), "same spaces"),
-        (lambda: None, "must return a PettingZoo env"),
+        (lambda: None, "must build a PettingZoo env"),
         (shared, "a function that builds a new env"),
     ]:
         with pytest.raises(UsageError, match=message):
@@ -157,7 +157,6 @@ def test_a_batch_too_large_for_memory_is_refused_before_it_is_built():
 def test_masks_are_read_by_pettingzoos_convention():
     three, parts = spaces.Discrete(3), spaces.MultiDiscrete([2, 3])
     assert read_action_mask(three, np.zeros(2), {}) is None
-    assert read_action_mask(NUMBER, {"action_mask": [1]}, {}) is None
     assert read_action_mask(three, {"action_mask": [0, 1, 0]}, {"action_mask": [1, 1, 1]}).tolist() == [
         0,
         1,

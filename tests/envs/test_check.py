@@ -36,6 +36,7 @@ def overstepping():
         (clock(state=lambda env: np.array([1 / (env.t - 3)])), "warning", "ZeroDivisionError"),
         (clock(observe=lambda *_: [1, 2]), "error", "expected shape (1,), found shape (2,)"),
         (clock(pay=lambda *_: 0), "note", "Every reward was 0"),
+        (clock(lives={"a": [(0, 2)], "b": [(0, None)]}), "note", "looks like a common reward"),
         (clock(limit=999), "note", "No episode ended"),
         (clock(lives={"a": [(0, None)], "b": []}), "note", "Never alive in 30 steps: b"),
     ],
@@ -57,7 +58,14 @@ def test_the_command_prints_agents_speed_and_algorithms():
     assert result.exit_code == 0
     for words in ("4 agents", "rover_2", "Discrete(3)", "steps a second", "qmix", "No problems found"):
         assert words in result.output
-    assert "qmix" not in run("scenarios/nim.py:make").output
+    assert "mappo, ippo, happo, iddpg, isac, iql (" in run("scenarios/nim.py:make").output
+
+
+def test_a_common_reward_is_not_suspected_if_declared_or_if_agents_are_paid_apart():
+    lives = {"a": [(0, 2)], "b": [(0, None)]}
+    declared = type("Declared", (Clock,), {"metadata": {"common_reward": True}})
+    for factory in (partial(declared, lives), clock(pay=lambda _, agent: ord(agent), lives=lives)):
+        assert check_env(partial(make_vec_env, factory), steps=30).findings == []
 
 
 def test_the_command_fails_on_an_error_and_keeps_names_as_text():

@@ -1,10 +1,13 @@
 """Every way of naming a scenario."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pettingzoo
 import pytest
+from pettingzoo.env_registry.spec import EnvSpec
 
 from marl_runtime import make_vec_env, mpe
 from marl_runtime.envs.references import absolute_reference, load_reference
@@ -61,9 +64,9 @@ def test_an_entry_point_and_a_module_reference(build, tmp_path, monkeypatch):
     info = tmp_path / "clocks-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Name: clocks\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[marl_runtime.scenarios]\nclock = tests.envs.toys:Clock\n")
+    (info / "entry_points.txt").write_text("[marl_runtime.scenarios]\nsimple_tag = tests.envs.toys:Clock\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert build("clock").possible_agents == build("tests.envs.toys:Clock").possible_agents == ["a", "b"]
+    assert build("simple_tag").possible_agents == build("tests.envs.toys:Clock").possible_agents == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -143,3 +146,43 @@ def simple():
 )
 def test_only_the_mpes_own_scenarios_count_as_stock(build, scenario, stock, compiled):
     assert build(scenario, compiled=compiled).spec.stock_mpe == stock
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """Registers a PettingZoo id for one test."""
+    import_module("mpe2")
+
+    def add(env_id, factory, registry=pettingzoo.parallel_registry, **options):
+        monkeypatch.setitem(registry, env_id, EnvSpec(env_id, factory, options))
+
+    return add
+
+
+@pytest.mark.parametrize("compiled", [None, False])
+@pytest.mark.parametrize(
+    ("env_id", "name"),
+    [
+        ("simple_tag-v0", "simple_tag"),
+        ("mpe/simple_tag-v9", "mpe/simple_tag"),
+        ("mpe/simple-v3", "simple_v3"),
+    ],
+)
+def test_a_registered_id_wins_over_the_compiled_scenario(build, register, env_id, name, compiled):
+    register(env_id, Clock)
+    assert build(name, compiled=compiled).possible_agents == ["a", "b"]
+    assert build("simple_tag_v4").spec.compiled
+
+
+def test_options_registered_with_mpe2s_own_factory_hold(build, register):
+    register("mpe/simple_spread-v4", import_module("mpe2.simple_spread_v4").parallel_env, N=2)
+    assert len(build("simple_spread").possible_agents) == 2
+
+
+def test_each_copy_gets_its_own_registered_options(build, register):
+    def growing(limits):
+        limits.append(1)
+        return Clock(limit=len(limits))
+
+    register("clock-v0", growing, limits=[1])
+    assert build("clock").get_attr("limit") == [2, 2]

@@ -3,13 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.envs.values import Mismatch, as_numbers
 from marl_runtime.errors import EnvError
 
-_ROUNDING = 1e-5
+
+@dataclass(slots=True)
+class _SinceMove:
+    """One agent's rewards since its own move."""
+
+    listed: float = 0.0
+    """The sum of its entries in `rewards`."""
+    paid: float = 0.0
+    repeated: float = 0.0
+    """What was added to `last()` a second time, when another agent was dismissed."""
 
 
 class RewardLedger:
@@ -17,7 +27,8 @@ class RewardLedger:
 
     They are read from `rewards` after each move, which says when they were earned. At each agent's turn
     they are made up to what `last()` gives, which is what PettingZoo's loop counts. `last()` is overruled
-    only while it is plainly broken: it has given the episode's running total every time, or is never filled.
+    only where it is plainly broken: it is never filled, it has given the episode's running total every
+    time, or it repeats the final reward, as Shimmy's does.
     """
 
     def __init__(self, env: Any) -> None:
@@ -25,41 +36,51 @@ class RewardLedger:
         self.disagreement: str | None = None
         """The first time that the two accounts differed, in words."""
         self._due: dict[AgentID, float] = defaultdict(float)
-        self._since_move: dict[AgentID, float] = defaultdict(float)
-        self._listed_since_move: dict[AgentID, float] = defaultdict(float)
-        """Like `_since_move`, with stale entries of `rewards` too."""
         self._totals: dict[AgentID, float] = defaultdict(float)
-        self._last_is_running_total = self._last_is_unused = True
-        self._volume = 0.0
+        self._since_move: dict[AgentID, _SinceMove] = defaultdict(_SinceMove)
+        self._last_is_running_total = self._last_is_unfilled = True
+        self._largest = 0.0
 
     def before_move(self, agent: AgentID) -> None:
-        self._since_move[agent] = self._listed_since_move[agent] = 0.0
+        self._since_move[agent] = _SinceMove()
         self._dict_before = self._env.rewards
-        self._rewards_before = _numbers(self._dict_before)
-        self._pending_before = self._pending()
+        self._rewards_before, self._pending_before = _numbers(self._dict_before), self._pending()
 
-    def after_move(self, mover: AgentID, ended: bool) -> None:
-        pending = self._pending()
-        self._last_is_unused = self._last_is_unused and not any(pending.values())
-        for agent, reward in _numbers(self._env.rewards).items():
-            if reward:
-                self._volume += abs(reward)
-                self._listed_since_move[agent] += reward
-                unbooked = 0.0 if agent == mover and not ended else self._pending_before.get(agent)
-                if not (pending.get(agent) == unbooked and self._is_left_over(agent, reward, ended)):
-                    self._pay(agent, reward)
+    def after_move(self, mover: AgentID, is_dismissal: bool) -> None:
+        rewards, pending = self._env.rewards, self._pending()
+        self._last_is_unfilled = self._last_is_unfilled and not any(pending.values())
+        for agent, reward in _numbers(rewards).items():
+            if not reward:
+                continue
+            self._largest = max(self._largest, abs(reward))
+            before = 0.0 if agent == mover else self._pending_before.get(agent, 0.0)
+            booked = pending.get(agent, 0.0) - before
+            is_unchanged = reward == self._rewards_before.get(agent)
+            is_untouched = is_unchanged and rewards is self._dict_before
+            if is_dismissal and is_untouched:
+                self._since_move[agent].repeated += booked
+                continue
+            self._since_move[agent].listed += reward
+            # An entry that `last()` will not show may be one that an earlier move left behind.
+            is_old = (
+                is_unchanged and not self._last_is_unfilled if agent in self._env.agents else is_untouched
+            )
+            if booked or not is_old:
+                self._pay(agent, reward)
 
     def settle(self, agent: AgentID, reward: Any) -> None:
         """Take in what `last()` gives `agent` at its turn."""
-        given = _number(agent, reward)
-        self._last_is_unused = self._last_is_unused and not given
+        given, own = _number(agent, reward), self._since_move[agent]
+        self._last_is_unfilled = self._last_is_unfilled and not given
         self._last_is_running_total = self._last_is_running_total and self._same(given, self._totals[agent])
-        if not self._same(given, self._since_move[agent]) and not self._last_is_overruled:
-            self._pay(agent, given - self._since_move[agent])
-        if not self._same(given, listed := self._listed_since_move[agent]) and self.disagreement is None:
+        is_broken = self._last_is_unfilled or self._last_is_running_total
+        if not is_broken and not self._same(given, own.paid + own.repeated):
+            self._pay(agent, given - own.paid - own.repeated)
+        if self.disagreement is None and not self._same(given, own.listed):
+            counted = "last()" if self._same(given, own.paid) else "env.rewards"
             self.disagreement = (
-                f"last() gave agent {agent!r} {given:g} where env.rewards added up to {listed:g} since its "
-                f"move before. Training counts {'env.rewards' if self._last_is_overruled else 'last()'}"
+                f"last() gave agent {agent!r} {given:g} where env.rewards added up to {own.listed:g} since "
+                f"its move before. Training counts {counted}"
             )
 
     def collect(self) -> dict[AgentID, float]:
@@ -67,31 +88,17 @@ class RewardLedger:
         due, self._due = self._due, defaultdict(float)
         return due
 
-    @property
-    def _last_is_overruled(self) -> bool:
-        return self._last_is_running_total or self._last_is_unused
-
-    def _is_left_over(self, agent: AgentID, reward: float, ended: bool) -> bool:
-        """Whether an entry of `rewards` that `last()` will not show is one that an earlier move left."""
-        if reward != self._rewards_before.get(agent):
-            return False
-        if ended:
-            return True
-        if agent in self._env.agents:
-            return not self._last_is_unused
-        return self._env.rewards is self._dict_before
-
     def _pay(self, agent: AgentID, reward: float) -> None:
         self._due[agent] += reward
-        self._since_move[agent] += reward
         self._totals[agent] += reward
+        self._since_move[agent].paid += reward
 
     def _pending(self) -> dict[AgentID, float]:
         return _numbers(getattr(self._env, "_cumulative_rewards", {}))
 
     def _same(self, first: float, second: float) -> bool:
-        # Sums that cancel keep the rounding of their terms.
-        return math.isclose(first, second, rel_tol=_ROUNDING, abs_tol=1e-12 * self._volume)
+        # An env may add in float32, and a sum that cancels keeps the rounding of its terms.
+        return math.isclose(first, second, rel_tol=1e-5, abs_tol=1e-6 * self._largest)
 
 
 def _numbers(rewards: Mapping[AgentID, Any]) -> dict[AgentID, float]:

@@ -1,5 +1,6 @@
 """What every adapter offers: one env, played through dicts keyed by agent."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -7,11 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from pettingzoo import AECEnv, ParallelEnv
 
 from marl_runtime.envs.contract import AgentID
+from marl_runtime.envs.older_code import current_space, resetter
 from marl_runtime.envs.values import Mismatch, describe
 
 ByAgent = Mapping[AgentID, Any]
+# They only warn, and look in `observation_spaces` and `action_spaces`.
+_DEPRECATED_SPACE_METHODS = [
+    method for kind in (ParallelEnv, AECEnv) for method in (kind.observation_space, kind.action_space)
+]
 
 
 class Outcome(NamedTuple):
@@ -31,9 +38,12 @@ class Adapter(ABC):
     """One env, and the roll of its agents. The episode is over when `live` is empty."""
 
     turn_based = False
+    observed_off_turn = True
+    reward_disagreement: str | None = None
+    """Where the env has given two accounts of one reward, in words."""
 
     def __init__(self, env: Any) -> None:
-        self.env = env
+        self.env, self._reset = env, resetter(env)
         self.live: list[AgentID] = []
         self._gone: set[AgentID] = set()
 
@@ -53,22 +63,56 @@ class Adapter(ABC):
 
     @property
     def common_reward(self) -> bool:
-        for layer in (self.env, getattr(self.env, "unwrapped", None)):
-            declared = (getattr(layer, "metadata", None) or {}).get("common_reward")
-            if isinstance(declared, bool | np.bool_):
-                return bool(declared)
-            if declared is not None:
-                raise Mismatch('True or False for metadata["common_reward"]', describe(declared))
-        return False
+        return bool(self._declared_common_reward())
+
+    @property
+    def has_state(self) -> bool:
+        method = getattr(type(getattr(self.env, "unwrapped", self.env)), "state", None)
+        return callable(method) and method not in (ParallelEnv.state, AECEnv.state)
+
+    def state(self) -> Any:
+        return self.env.state()
+
+    def render(self) -> Any:
+        takes_mode = "mode" in inspect.signature(self.env.render).parameters
+        return self.env.render(mode="rgb_array") if takes_mode else self.env.render()
 
     def spaces_of(self, agent: AgentID) -> tuple[Space, Space]:
-        return self.env.observation_space(agent), self.env.action_space(agent)
+        try:
+            return self._space("observation_space", agent), self._space("action_space", agent)
+        except AttributeError:
+            # The spaces of PettingZoo's own template need an attribute that reset() sets.
+            self._reset(0, None)
+            return self._space("observation_space", agent), self._space("action_space", agent)
 
     @abstractmethod
     def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome: ...
 
     @abstractmethod
     def step(self, actions: dict[AgentID, Any]) -> Outcome: ...
+
+    def _declared_common_reward(self) -> bool | None:
+        for layer in (self.env, getattr(self.env, "unwrapped", None)):
+            declared = (getattr(layer, "metadata", None) or {}).get("common_reward")
+            if isinstance(declared, bool | np.bool_):
+                return bool(declared)
+            if declared is not None:
+                raise Mismatch('True or False for metadata["common_reward"]', describe(declared))
+        return None
+
+    def _space(self, name: str, agent: AgentID) -> Space:
+        """Older envs have no method for it, but a dict of spaces or one space for all."""
+        given = getattr(self.env, name, None)
+        if given is None or getattr(given, "__func__", None) in _DEPRECATED_SPACE_METHODS:
+            given = getattr(self.env, f"{name}s", None)
+        if callable(given):
+            return current_space(given(agent))
+        by_agent = getattr(given, "spaces", given)
+        if isinstance(by_agent, Mapping) and agent in by_agent:
+            return current_space(by_agent[agent])
+        if given is None or isinstance(given, dict):
+            raise Mismatch(f"a method {name}(agent) that knows agent {agent!r}", describe(given))
+        return current_space(given)
 
     def _begin(self, listed: Sequence[AgentID], obs: ByAgent, infos: ByAgent) -> Outcome:
         self.live, self._gone = list(listed), set()

@@ -1,7 +1,9 @@
 """PettingZoo's Parallel envs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
 from marl_runtime.envs import quirks
 from marl_runtime.envs.adapters.base import Adapter, Outcome, plain_action
@@ -10,36 +12,63 @@ from marl_runtime.envs.values import Mismatch, describe, idle_value
 
 
 class ParallelAdapter(Adapter):
+    """Around PettingZoo's turn-based conversion, however it is wrapped, only the selected agent acts."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        conversions = (
+            each for each in quirks.layers(env) if isinstance(each, turn_based_aec_to_parallel_wrapper)
+        )
+        self._turns = next(conversions, None)
+        self.turn_based = self._turns is not None
+
+    @property
+    def movers(self) -> Sequence[AgentID]:
+        return [self._turns.aec_env.agent_selection] if self._turns is not None and self.live else self.live
+
     @property
     def time_limit(self) -> int | None:
-        return quirks.known_time_limit(self.env)
+        return None if self.turn_based else quirks.known_time_limit(self.env)
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
         quirks.forget_last_episode(self.env)
-        result = self.env.reset(seed=seed, options=options)
-        obs, infos = _dicts(result, 2, "reset() to return two dicts, (observations, infos)")
-        return self._begin(self.env.agents, obs, infos)
+        result = self._reset(seed, options)
+        if isinstance(result, Mapping):
+            result = result, {}
+        if not _are_dicts(result, 2):
+            raise Mismatch("reset() to return two dicts, (observations, infos)", describe(result))
+        return self._begin(self.env.agents, *result)
 
     def step(self, actions: dict[AgentID, Any]) -> Outcome:
-        if self._gone:
-            # Some envs keep an ended agent listed, and then look up its action.
+        if self._gone or self.turn_based:
+            # Some envs look up the action of every listed agent, even one that has ended or is off turn.
             for agent in self.env.agents:
                 if agent not in actions:
-                    actions[agent] = plain_action(idle_value(self.env.action_space(agent)))
-        obs, rewards, terminations, truncations, infos = _dicts(
-            self.env.step(actions),
-            5,
-            "step() to return five dicts, (observations, rewards, terminations, truncations, infos)",
-        )
+                    actions[agent] = plain_action(idle_value(self.spaces_of(agent)[1]))
+        result = self.env.step(actions)
+        if not _are_dicts(result, 5):
+            result = self._from_four_values(result)
+        obs, rewards, terminations, truncations, infos = result
         present, terminated, truncated = self._call_roll(self.env.agents, obs, terminations, truncations)
         return Outcome(present, obs, infos, rewards, terminated, truncated)
 
+    def _from_four_values(self, result: Any) -> tuple[Any, ...]:
+        if not _are_dicts(result, 4):
+            raise Mismatch(
+                "step() to return five dicts, (observations, rewards, terminations, truncations, infos)",
+                describe(result),
+            )
+        obs, rewards, dones, infos = result
+        if dones.get("__all__"):
+            dones = dict.fromkeys(self.env.agents, True) | dict.fromkeys(self.live, True)
+        timed_out = {agent: (infos.get(agent) or {}).get("TimeLimit.truncated", False) for agent in dones}
+        return obs, rewards, {a: done and not timed_out[a] for a, done in dones.items()}, timed_out, infos
 
-def _dicts(result: Any, count: int, expected: str) -> Any:
-    if isinstance(result, tuple | list) and len(result) == count:
-        for part in result:
-            if not isinstance(part, dict) and not isinstance(part, Mapping):
-                break
-        else:
-            return result
-    raise Mismatch(expected, describe(result))
+
+def _are_dicts(result: Any, count: int) -> bool:
+    if not isinstance(result, tuple | list) or len(result) != count:
+        return False
+    for part in result:  # noqa: SIM110 (a generator would cost more than the checks)
+        if not isinstance(part, dict) and not isinstance(part, Mapping):
+            return False
+    return True

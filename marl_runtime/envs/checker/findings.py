@@ -1,16 +1,15 @@
 """The rules of the checker. Each yields what it finds, with the fix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from marl_runtime.envs.checker.trial import Trial
 from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.envs.quirks import SHORTEST_TIME_LIMIT
 from marl_runtime.envs.wording import name_agents
 
 _LEAST_EPISODES_AT_A_LIMIT = 3
-# Shorter episodes are matrix and signalling games, which truly end.
-_SHORTEST_TIME_LIMIT = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def about_episodes(trial: Trial) -> Iterator[Finding]:
     at_limit = [truncated for length, truncated in trial.endings if length == longest]
     # A board that fills up ends at a fixed length too, and that is a true end.
     piles_up = len(at_limit) >= max(_LEAST_EPISODES_AT_A_LIMIT, len(trial.endings) / 4)
-    if piles_up and not any(at_limit) and longest >= _SHORTEST_TIME_LIMIT and not trial.spec.turn_based:
+    if piles_up and not any(at_limit) and longest >= SHORTEST_TIME_LIMIT and not trial.spec.turn_based:
         yield Finding(
             "warning",
             f"A time limit seems to be reported as termination: {len(at_limit)} of {len(trial.endings)} "
@@ -71,7 +70,26 @@ def about_episodes(trial: Trial) -> Iterator[Finding]:
         )
 
 
-def about_seeding(first: Trial, fresh_copy: Trial, same_copy: Trial) -> Iterator[Finding]:
+def about_rewards(trial: Trial, disagreements: Iterable[str | None]) -> Iterator[Finding]:
+    if disagreement := next(filter(None, disagreements), None):
+        yield Finding(
+            "warning",
+            f"env.rewards and last() disagree: {disagreement}.",
+            "In each step(), set the mover's _cumulative_rewards to 0, call _clear_rewards(), set this "
+            "move's rewards, and then call _accumulate_rewards(). A wrapper should change both.",
+        )
+    if trial.paid and trial.paid_alike and trial.ended_early and not trial.spec.common_reward:
+        early = [agent for agent in trial.spec.agents if agent in trial.ended_early]
+        yield Finding(
+            "note",
+            f"This looks like a common reward: all present agents were always paid alike, and "
+            f"{name_agents(early)} ended before the episode did.",
+            'If it is the team\'s reward, set metadata["common_reward"] = True, or train with --set '
+            "common_reward=true. An agent then learns from what the team earns after its own end.",
+        )
+
+
+def about_seeding(first: Trial, fresh_copy: Trial, same_copy: Trial | None) -> Iterator[Finding]:
     """`first` was played again from its seed, on a new env and on the env that it had used."""
     if (step := _first_difference(first, fresh_copy)) is not None:
         yield Finding(
@@ -79,11 +97,12 @@ def about_seeding(first: Trial, fresh_copy: Trial, same_copy: Trial) -> Iterator
             f"Seeding does not repeat: two runs with one seed and the same actions differ at step {step}.",
             "Draw all randomness from a generator made in reset(), as in np.random.default_rng(seed).",
         )
-    elif (step := _first_difference(first, same_copy)) is not None:
+    elif same_copy and (step := _first_difference(first, same_copy)) is not None:
         yield Finding(
             "warning",
             f"An episode depends on the ones before it: with one seed, a used env differs at step {step}.",
-            "Set every changing attribute in reset(). Until then a resumed run will not repeat exactly.",
+            "Set every changing attribute in reset(). If the env is meant to remember, as a curriculum is, "
+            "give it state_dict() and load_state_dict(state), so that a resumed run keeps it.",
         )
 
 

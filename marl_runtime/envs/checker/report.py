@@ -37,9 +37,10 @@ def check_env(make: Callable[[int], VectorEnv], steps: int = 1000) -> Report:
             first = Trial(env, 0, steps, _SECONDS_PER_TRIAL)
             report.steps_per_second = first.steps * _NUM_ENVS / first.seconds_stepping
             report.findings += [*findings.about_observations(first), *findings.about_episodes(first)]
-            report.findings += findings.about_seeding(
-                first, Trial(fresh, 0, first.steps), Trial(env, 0, first.steps)
-            )
+            disagreements = env.get_attr("reward_disagreement") if env.spec.turn_based else []
+            report.findings += findings.about_rewards(first, disagreements)
+            replayed = None if env.carries_state else Trial(env, 0, first.steps)
+            report.findings += findings.about_seeding(first, Trial(fresh, 0, first.steps), replayed)
         except EnvError as error:
             fix = "Change the env so that it runs, and returns what its spaces declare. Then check again."
             report.findings.append(Finding("error", str(error), fix))

@@ -25,11 +25,15 @@ class Trial:
         self.seen: dict[AgentID, set[str]] = defaultdict(set)
         """Fingerprints of up to two different observations of each agent that has been alive."""
         self.paid = False
+        self.paid_alike = True
+        """On every step, all agents that were present got the same reward."""
+        self.ended_early: set[AgentID] = set()
         self.endings: list[tuple[int, bool]] = []
         """For each finished episode its length, and whether anyone was truncated at its end."""
         self._lengths = np.zeros(env.num_envs, int)
         rng, deadline = np.random.default_rng(seed), time.perf_counter() + seconds
         env.reset(seed=seed)
+        self._alive = np.array([env.frame.alive[agent] for agent in env.spec.agents])
         self.trace.append(fingerprint(self._watch_frame(env.frame)))
         while self.steps < steps and (not self.steps or time.perf_counter() < deadline):
             actions = sample_actions(env, rng)
@@ -48,11 +52,22 @@ class Trial:
             arrays += self._watch_frame(step.current)
         self.trace.append(fingerprint([*arrays, *step.rewards.values(), step.ended]))
         self.paid = self.paid or any(reward.any() for reward in step.rewards.values())
+        self._watch_team(step)
         self._lengths += 1
         for index in np.flatnonzero(step.ended):
             truncated = any(flags[index] for flags in step.truncations.values())
             self.endings.append((int(self._lengths[index]), truncated))
             self._lengths[index] = 0
+
+    def _watch_team(self, step: Step) -> None:
+        agents = self.spec.agents
+        rewards = np.array([step.rewards[agent] for agent in agents])
+        # One that has only just joined has not earned anything yet.
+        played = self._alive & np.array([step.reached.alive[agent] for agent in agents])
+        highest = rewards.max(axis=0, where=played, initial=-np.inf)
+        self.paid_alike = self.paid_alike and bool(np.all(rewards == highest, where=played))
+        self.ended_early.update(agent for agent in agents if (step.terminations[agent] & ~step.ended).any())
+        self._alive = np.array([step.current.alive[agent] for agent in agents])
 
     def _watch_frame(self, frame: Frame) -> list[np.ndarray]:
         """Note what the frame shows, and return its observations' leaves."""

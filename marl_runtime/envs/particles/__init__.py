@@ -1,0 +1,1 @@
+"""Particle envs that other people wrote: `Scenario` classes, and forks of marlbenchmark."""
