@@ -27,3 +27,10 @@ def refusal(capsys, tmp_path):
         return error
 
     return run
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The trial computation on the GPU succeeds."""
+    ones = torch.ones
+    monkeypatch.setattr(torch, "ones", lambda *shape, device=None, **options: ones(*shape, **options))

@@ -79,14 +79,15 @@ def test_every_flag_has_its_old_kind_default_and_polarity(family):
 
 
 @with_fate("setting")
-def test_flag_changes_the_config_or_says_that_it_does_not(row, caplog):
+def test_flag_changes_the_config_or_says_that_it_does_not(row, caplog, gpu):
     for context in CONTEXTS[row["family"]]:
         if row["flag"] in context.split():
             continue
-        line = f"--algorithm_name {context}"
-        before = resolved(config_of(line, has_gpu=True))
+        has_gpu = row["name"] == "cuda"
+        line = f"--algorithm_name {context}" + " --hidden_size 1024" * has_gpu
+        before = resolved(config_of(line, has_gpu=has_gpu))
         caplog.clear()
-        if resolved(config_of(f"{line} {changed(row)}", has_gpu=True)) != before:
+        if resolved(config_of(f"{line} {changed(row)}", has_gpu=has_gpu)) != before:
             assert f"{row['flag']} has no effect" not in caplog.text
             return
         is_redundant = context.startswith("happo") and row["name"] == "share_policy"

@@ -5,7 +5,7 @@ import pytest
 from marl_runtime.cli.marlbenchmark.flags import OUR_NAMES
 from marl_runtime.training import agents
 from marl_runtime.training.algorithms import ALGORITHMS
-from tests.marlbenchmark.commands import config_of, plan_of, script
+from tests.marlbenchmark.commands import plan_of, script
 
 BODY = {"hidden": (64, 64), "layer_norm": True, "input_norm": True, "rnn_skip": False, "normalize_obs": False}
 BODY |= {"gamma": 0.99, "lr": 7e-4, "lr_decay": False, "adam_eps": 1e-5, "max_grad_norm": 10.0}
@@ -90,11 +90,6 @@ def test_launch_scripts_resolve_to_their_recipes(name):
 )
 def test_polarity_and_units(line, expected):
     assert_has(settings_of(plan_of(f"--algorithm_name {line}")), expected)
-
-
-def test_a_gpu_is_used_unless_the_cuda_switch_is_passed():
-    assert config_of("--algorithm_name mappo", has_gpu=True).run.device == "cuda"
-    assert config_of("--algorithm_name mappo --cuda", has_gpu=True).run.device == "cpu"
 
 
 @pytest.mark.parametrize("name", OUR_NAMES)

@@ -24,7 +24,10 @@ def check_labels(flags: Flags) -> None:
 
 
 def scenario_label(scenario: str) -> str:
-    """A scenario's name as one level of a path. The original scenarios keep their old names."""
+    """A scenario's name as one level of a path. The original ones and a fork's keep their old names."""
+    file = Path(scenario.removesuffix(":Scenario"))
+    if file.suffix == ".py" and file.parent.parts[-2:] == ("mpe", "scenarios"):
+        return file_name(file.stem)
     name = Path(scenario).name if ".py:" in scenario else scenario.removeprefix("mpe_original/")
     return file_name(name)
 

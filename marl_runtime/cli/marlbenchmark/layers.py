@@ -1,23 +1,22 @@
 """One config from four layers: the flags' defaults, `--config`, the flags that were typed, and `--set`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from marl_runtime import mpe
+from marl_runtime.cli.marlbenchmark.device import choose_device
 from marl_runtime.cli.marlbenchmark.folders import run_of_models
 from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
 from marl_runtime.cli.marlbenchmark.recipe import Recipe, add_training
+from marl_runtime.cli.marlbenchmark.task import choose_scenario, env_options
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.errors import UsageError
 from marl_runtime.training.agents import matching_agents
 from marl_runtime.training.algorithms import AGENT_KEYS, ALGORITHMS, algorithm_name
-from marl_runtime.training.config import Config, anchored, make_config
+from marl_runtime.training.config import Config, make_config
 from marl_runtime.training.overrides import assign
-from marl_runtime.training.setup import make_env
+from marl_runtime.training.setup import make_env, make_plan
 
 Layer = dict[str, Any]
-_ORIGINAL = "mpe_original/"
 # The command itself acts on these, so no setting comes from them.
 _NOT_SETTINGS = (
     *("algorithm_name", "env_name", "experiment_name", "use_wandb", "user_name"),
@@ -25,26 +24,8 @@ _NOT_SETTINGS = (
 )
 
 
-def scenario_of(flags: Flags) -> str:
-    """The old tools' own three names mean their rules, so that curves compare."""
-    name = flags.scenario_name.strip()
-    if _ORIGINAL + name in mpe.SCENARIO_NAMES:
-        return _ORIGINAL + name
-    return anchored({"scenario": name}, Path.cwd())["scenario"]
-
-
-def env_option_flags(flags: Flags, scenario: str) -> dict[str, str]:
-    """The flag that gives each of the scenario's options."""
-    if scenario.startswith(_ORIGINAL):
-        names = {"max_cycles": "episode_length", "num_landmarks": "num_landmarks"}
-        is_sized = scenario.endswith("spread") or "num_agents" in flags.typed  # The others always have two.
-        return names | ({"num_agents": "num_agents"} if is_sized else {})
-    is_mpe2 = mpe.find_scenario(scenario) or mpe.find_scenario(f"mpe/{scenario}")
-    return {"max_cycles": "episode_length"} if is_mpe2 and "episode_length" in flags.typed else {}
-
-
 def build_config(flags: Flags, file: Layer, assignments: Layer, has_gpu: bool) -> Config:
-    """Also warns, once each, of typed flags that change nothing and of those that override the file."""
+    """Also says which scenario and device it chose, and warns of flags that are idle or override the file."""
     recipe = Recipe(flags)
 
     def layered(algorithms: Mapping[str, str]) -> Config:
@@ -52,11 +33,15 @@ def build_config(flags: Flags, file: Layer, assignments: Layer, has_gpu: bool) -
         return make_config(defaults, file, typed, assignments)
 
     # In stages: the scenario decides its options, and the env the units of the other flags.
-    recipe.put("scenario", scenario_of(flags), "scenario_name")
-    recipe.put("device", "cuda" if flags.cuda and has_gpu else "cpu", "cuda")
+    scenario, reason = choose_scenario(flags)
+    recipe.put("scenario", scenario, "scenario_name")
+    recipe.put("device", "cpu", "cuda")
     recipe.copy(num_envs="n_rollout_threads")
-    for option, name in env_option_flags(flags, layered({}).run.scenario).items():
-        recipe.put(f"env.{option}", getattr(flags, name), name)
+    run = layered({}).run
+    reason = reason if run.scenario == scenario else "as named in the settings"
+    print(f"{run.scenario} is the scenario: {reason}")
+    for option, (value, name) in env_options(flags, run.scenario, run.env).items():
+        recipe.put(f"env.{option}", value, name)
     run = layered({}).run
     with make_env(run, 1, workers=0) as env:
         spec = env.spec
@@ -77,8 +62,19 @@ def build_config(flags: Flags, file: Layer, assignments: Layer, has_gpu: bool) -
             )
     _check_agent_count(recipe, spec)
     _warn_of_idle_flags(recipe, set(algorithms.values()))
+    _warn_of_own_clock(recipe, run.env, spec)
     _warn_of_overrides(recipe, file)
-    return layered(algorithms)
+
+    if "device" in assignments or (flags.cuda and "device" in file):
+        reason = "the settings say so"
+    elif not flags.cuda or not has_gpu:
+        reason = "no GPU is visible" if flags.cuda else "--cuda turns the GPU off"
+    else:
+        device, reason = choose_device(make_plan(layered(algorithms)), spec)
+        recipe.put("device", device, "cuda")
+    config = layered(algorithms)
+    print(f"Device: {config.run.device}, since {reason}")
+    return config
 
 
 def _flag_layers(recipe: Recipe, algorithms: Mapping[str, str]) -> tuple[Layer, Layer]:
@@ -102,10 +98,23 @@ def _has(algorithm: str, key: str) -> bool:
 
 def _check_agent_count(recipe: Recipe, spec: EnvSpec) -> None:
     wanted = recipe.flags.typed.get("num_agents", len(spec.agents))
-    if "env.num_agents" not in recipe.values and wanted != len(spec.agents):
+    if "env.num_agents" in recipe.values or wanted == len(spec.agents):
+        return
+    if recipe.flags.fork_arguments:
+        warn("--num_agents is %d, but the scenario does not read it, and has %d.", wanted, len(spec.agents))
+    else:
         raise UsageError(
             f"--num_agents is {wanted}, but {spec.name} has {len(spec.agents)} agents. That flag sizes only "
             "the original scenarios; give this one its own option, as --set env.OPTION=VALUE."
+        )
+
+
+def _warn_of_own_clock(recipe: Recipe, options: Mapping[str, Any], spec: EnvSpec) -> None:
+    if "env.episode_length" in recipe.values and spec.max_steps not in (None, options["episode_length"]):
+        warn(
+            "Episodes last %d steps, as in the fork, since that is the scenario's world.world_length. "
+            "To follow --episode_length, add to make_world: world.world_length = args.episode_length",
+            spec.max_steps,
         )
 
 
@@ -118,7 +127,9 @@ def _warn_of_idle_flags(recipe: Recipe, algorithms: set[str]) -> None:
     for name in flags.typed:
         if name in used:
             continue
-        if name in untaken:
+        if name not in flags.table:
+            warn("--%s has no effect: the env does not read it, and the fork's trainer is not run.", name)
+        elif name in untaken:
             warn("--%s has no effect: no agent's algorithm has such a setting.", name)
         elif name in ("num_landmarks", "episode_length"):
             warn(

@@ -5,10 +5,10 @@ import math
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from marl_runtime.cli.errors import clean_arguments
 from marl_runtime.cli.marlbenchmark.flags import (
@@ -21,6 +21,9 @@ from marl_runtime.cli.marlbenchmark.flags import (
 )
 from marl_runtime.errors import UsageError, unknown_name
 
+if TYPE_CHECKING:
+    from marl_runtime.envs.particles.forks import Fork
+
 warn = logging.getLogger("marl_runtime").warning
 _LARGEST_WHOLE = 2**63 - 1
 
@@ -31,6 +34,10 @@ class Flags:
 
     table: Mapping[str, Flag]
     typed: dict[str, Any]
+    """A fork's own flags are here too, and the defaults that it has changed."""
+    fork: "Fork | None" = None
+    fork_arguments: dict[str, Any] = field(default_factory=dict)
+    """The `args` that the fork's own script would have made of the command line."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.table:
@@ -83,24 +90,40 @@ def read_options(parser: Parser, argv: Sequence[str]) -> tuple[Namespace, list[s
 def read_flags(
     words: Sequence[str], default_algorithm: str | None = None, also: Mapping[str, Flag] | None = None
 ) -> Flags:
-    algorithm = _named_algorithm(words) or default_algorithm
+    algorithm = named_algorithm(words, default_algorithm)
+    table = {**family_flags(algorithm), **(also or {})}
+    return Flags(table, typed_flags(flag_parser(table), words, table, algorithm))
+
+
+def typed_flags(
+    parser: Parser, words: Sequence[str], table: Mapping[str, Flag], algorithm: str
+) -> dict[str, Any]:
+    found, strays = parser.parse_known_args(words)
+    if refused := [name for name in vars(found) if name in table and table[name].refused]:
+        raise UsageError(" ".join(f"--{name} is refused: {table[name].meaning}." for name in refused))
+    _warn_of_strays(strays, table, algorithm)
+    return vars(found) | {"algorithm_name": algorithm}
+
+
+def named_algorithm(words: Sequence[str], default: str | None = None) -> str:
+    algorithm = _named_algorithm(words) or default
     if algorithm is None:
         raise UsageError(
             "--algorithm_name is needed: it decides what the other flags mean. Left out, it was rmatd3 in "
             f"the off-policy tool and mappo in the on-policy one. Known: {', '.join(OUR_NAMES)}."
         )
-    table = {**family_flags(algorithm), **(also or {})}
-    found, strays = _flag_parser(table).parse_known_args(words)
-    if refused := [name for name in vars(found) if table[name].refused]:
-        raise UsageError(" ".join(f"--{name} is refused: {table[name].meaning}." for name in refused))
-    _warn_of_strays(strays, table, algorithm)
-    return Flags(table, vars(found) | {"algorithm_name": algorithm})
+    return algorithm
+
+
+def value_of(name: str, words: Sequence[str]) -> str | None:
+    """One flag's text, read ahead of the others."""
+    parser = Parser()
+    parser.add_argument(f"--{name}", dest="value")
+    return parser.parse_known_args(words)[0].value
 
 
 def _named_algorithm(words: Sequence[str]) -> str | None:
-    parser = Parser()
-    parser.add_argument("--algorithm_name")
-    written = parser.parse_known_args(words)[0].algorithm_name
+    written = value_of("algorithm_name", words)
     if written is None:
         return None
     name = written.strip().lower().replace("-", "")
@@ -111,8 +134,9 @@ def _named_algorithm(words: Sequence[str]) -> str | None:
     return name
 
 
-def _flag_parser(table: Mapping[str, Flag]) -> Parser:
-    parser = Parser(argument_default=SUPPRESS)
+def flag_parser(table: Mapping[str, Flag], *parents: ArgumentParser) -> Parser:
+    """It also knows the flags of `parents` that `table` lacks."""
+    parser = Parser(argument_default=SUPPRESS, parents=parents, conflict_handler="resolve")
     for name, flag in table.items():
         by_kind: dict[type, dict[str, Any]] = {
             bool: {"action": "store_const", "const": not flag.default},
@@ -162,7 +186,7 @@ def _warn_of_strays(strays: Sequence[str], table: Mapping[str, Flag], algorithm:
             if name in OFF_POLICY_FLAGS or name in ON_POLICY_FLAGS:
                 hint = f"It is a flag of the other family, not of {algorithm}."
             else:
-                known = [*table, "results_dir", "config", "set"]
+                known = [*table, "results_dir", "config", "set", "fork"]
                 hint = f"The nearest is --{get_close_matches(name, known, n=1, cutoff=0)[0]}."
             warn("Unknown flag --%s is ignored, as in marlbenchmark. %s", name, hint)
         elif not may_be_value:

@@ -7,7 +7,12 @@ from pathlib import Path
 
 from marl_runtime.cli.errors import reported_errors
 from marl_runtime.cli.marlbenchmark.flags import RENDER_FLAGS
-from marl_runtime.cli.marlbenchmark.folders import check_labels, experiment_folder, run_of_models
+from marl_runtime.cli.marlbenchmark.folders import (
+    check_labels,
+    experiment_folder,
+    run_of_models,
+    scenario_label,
+)
 from marl_runtime.cli.marlbenchmark.parsing import Flags, new_options, read_flags, read_options, warn
 from marl_runtime.errors import UsageError
 from marl_runtime.training.run_folder import claim_numbered_folder
@@ -28,15 +33,24 @@ def main(argv: Sequence[str] | None = None, results: Path = Path("results")) -> 
 
 
 def _render(flags: Flags, run: Path, results: str | Path) -> Path:
-    from marl_runtime.cli.marlbenchmark.layers import env_option_flags, scenario_of
+    from marl_runtime.cli.marlbenchmark.task import choose_scenario, env_option_flags
     from marl_runtime.experiments.rendering import render_run
     from marl_runtime.experiments.saved_runs import saved_settings
 
-    scenario = saved_settings(run).scenario
-    if "scenario_name" in flags.typed and scenario_of(flags) != scenario:
-        raise UsageError(f"--scenario_name means {scenario_of(flags)}, but {run} was trained on {scenario}.")
+    settings = saved_settings(run)
+    scenario = settings.scenario
+    is_named_otherwise = flags.typed.get("scenario_name", scenario).strip() not in (
+        scenario,
+        scenario_label(scenario),
+    )
+    if is_named_otherwise and (meant := choose_scenario(flags)[0]) != scenario:
+        raise UsageError(f"--scenario_name means {meant}, but {run} was trained on {scenario}.")
+    # A Scenario class has its options under the names of the flags.
+    own = {option: option for option in settings.env if scenario.endswith("Scenario")}
     names = {
-        option: name for option, name in env_option_flags(flags, scenario).items() if name in flags.typed
+        option: name
+        for option, name in (own | env_option_flags(flags, scenario)).items()
+        if name in flags.typed
     }
     if unread := [f"--{name}" for name in flags.typed if name not in (*_READ, *names.values())]:
         warn("Not needed for rendering, since the run folder has its own settings: %s.", ", ".join(unread))

@@ -51,7 +51,7 @@ class Reporter(Observer):
 
     def started(self, run: Run) -> None:
         print(f"Run folder: {run.folder.path}", flush=True)
-        write_text(run.folder.path / TYPED_FLAGS, json.dumps(self._flags.typed, indent=1) + "\n")
+        write_text(run.folder.path / TYPED_FLAGS, json.dumps(self._flags.typed, indent=1, default=str) + "\n")
         link_models(run.folder)
         self._logs = LogFolder(run.folder.path.absolute() / "logs")
         self._began, self._saved_at = time.time() - run.seconds, run.step

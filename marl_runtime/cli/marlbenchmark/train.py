@@ -9,7 +9,7 @@ from pathlib import Path
 
 from marl_runtime.cli.errors import reported_errors
 from marl_runtime.cli.marlbenchmark.folders import check_labels, experiment_folder
-from marl_runtime.cli.marlbenchmark.parsing import Flags, family_flags, new_options, read_flags, read_options
+from marl_runtime.cli.marlbenchmark.parsing import Flags, family_flags, new_options, read_options
 from marl_runtime.errors import UsageError
 from marl_runtime.training.overrides import parse_assignments
 from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder
@@ -23,16 +23,20 @@ def main(argv: Sequence[str] | None = None, results: Path = Path("results")) -> 
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="wins over all")
     parser.add_argument("--dry_run", "--dry-run", action="store_true", help="show the team, then stop")
     parser.add_argument("--resume", metavar="RUN", help="go on with a run<k>; --set steps=N trains further")
+    parser.add_argument("--fork", metavar="DIR", help="your checkout of marlbenchmark, or none to ignore it")
     options, words = read_options(parser, sys.argv[1:] if argv is None else argv)
     if options.resume is None:
-        _start(read_flags(words), options, options.results_dir or results)
-    elif words or options.config or options.results_dir or options.dry_run:
+        _start(words, options, options.results_dir or results)
+    elif words or options.fork or options.config or options.results_dir or options.dry_run:
         raise UsageError("--resume takes everything from the run, so only --set may go with it.")
     else:
         _resume(RunFolder(options.resume), options)
 
 
-def _start(flags: Flags, options: Namespace, results: str | Path) -> None:
+def _start(words: Sequence[str], options: Namespace, results: str | Path) -> None:
+    from marl_runtime.cli.marlbenchmark.fork_flags import read_flags_with_fork
+
+    flags = read_flags_with_fork(words, options.fork)
     check_labels(flags)
     assignments = parse_assignments(options.set)
 
