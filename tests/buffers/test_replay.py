@@ -5,6 +5,8 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from marl_runtime.buffers.returns import lambda_returns
+from marl_runtime.buffers.transitions import TRUNCATED
 from marl_runtime.buffers.windows import Windows
 from tests.harness import Harness
 from tests.tasks import Task, numbers
@@ -34,17 +36,18 @@ def test_samples_are_true_runs_of_one_episode_however_often_the_ring_wraps(
     sizes = {"buffer_size": capacity, "sequence_length": length, "burn_in": burn_in}
     harness = Harness(Stamped, envs, algo="riql", hidden=[2], updates_per_step=0, **sizes)
     harness.advance(steps)
-    sample = harness.learner.replay.sample(60)
+    sample = harness.learner.replay.sample(60, 1, False, True)
     (vectors,), (images,) = sample.observed.sources
     assert (vectors.dtype, vectors.shape[2:]) == (torch.float32, (1, 3))
     assert (images.dtype, images.shape[2:]) == (torch.uint8, (1, 8, 8))
     tag, t, episode_length = vectors[:, :, 0].unbind(-1)
-    learn = sample.learn[..., 0]
+    learn = torch.from_numpy(sample.drawn.learn)
     assert (images == t[..., None, None, None]).all()
     assert (tag == tag[0]).all()
     assert (t[1:] == t[:-1] + 1)[learn].all()
-    assert (sample.moves.outcome.rewards[..., 0] == t[:-1])[learn].all()
-    assert (sample.moves.outcome.truncated[..., 0] == (t[1:] == episode_length[1:]))[learn].all()
+    assert (torch.from_numpy(sample.returns.rewards[..., 0]) == t[:-1])[learn].all()
+    truncated = torch.from_numpy(sample.returns.endings[..., 0] == TRUNCATED)
+    assert (truncated == (t[1:] == episode_length[1:]))[learn].all()
     first = learn.int().argmax(0)
     began = t.gather(0, first[None])[0]
     assert (began % length == 0).all()
@@ -53,11 +56,43 @@ def test_samples_are_true_runs_of_one_episode_however_often_the_ring_wraps(
     assert (t[0] == began - first).all()
 
 
+@settings(max_examples=20)
+@given(st.integers(1, 3), st.integers(1, 90), st.integers(1, 9), st.integers(12, 70), st.booleans())
+def test_n_step_returns_arrive_at_their_own_frames_however_often_the_ring_wraps(
+    envs, capacity, n, steps, recurrent
+):
+    sizes = {"buffer_size": capacity, "n_step": n, "sequence_length": 3, "burn_in": 2, "gamma": 1}
+    algo = "riddpg" if recurrent else "iddpg"
+    harness = Harness(Stamped, envs, algo=algo, hidden=[2], updates_per_step=0, **sizes)
+    harness.advance(steps)
+    sample = harness.learner.replay.sample(60, n, False, recurrent)
+    stamps, returns = sample.observed.sources[0][0][:, :, 0].numpy(), sample.returns
+    rows, windows = np.nonzero(sample.drawn.learn)
+    rewards, spans, ahead = (x[rows, windows, 0] for x in (returns.rewards, returns.steps, returns.ahead))
+    (tag, t, _), (later_tag, later_t, _) = stamps[rows, windows].T, stamps[rows + ahead, windows].T
+    assert (tag == later_tag).all() and (later_t == t + spans).all()
+    assert ((spans >= 1) & (spans <= n)).all()
+    assert (rewards == spans * (t + later_t - 1) / 2).all()
+
+
+@given(st.integers(1, 20), st.integers(0, 2**16))
+def test_lambda_returns_equal_the_plain_recursion(steps, seed):
+    rng = np.random.default_rng(seed)
+    one_step, values = rng.normal(size=(2, steps))
+    following = np.arange(steps) + rng.integers(1, 4, steps)
+    decay = rng.random(steps) * (following < steps) * (rng.random(steps) < 0.9)
+    following, expected = np.minimum(following, steps - 1), one_step.copy()
+    for t in reversed(range(steps)):
+        expected[t] += decay[t] * (expected[following[t]] - values[t])
+    found = lambda_returns(*map(torch.from_numpy, (one_step, values, decay, following)))
+    assert found.tolist() == pytest.approx(expected)
+
+
 def test_windows_get_their_whole_burn_in_and_every_step_can_be_drawn():
     harness = Harness(Stamped, 2, algo="riql", hidden=[2], updates_per_step=0, sequence_length=3, burn_in=2)
     steps = harness.advance(30)
-    sample = harness.learner.replay.sample(2000)
-    stamps, learn = sample.observed.sources[0][0][:-1, :, 0, :2], sample.learn[..., 0]
+    sample = harness.learner.replay.sample(2000, 1, False, True)
+    stamps, learn = sample.observed.sources[0][0][:-1, :, 0, :2], torch.from_numpy(sample.drawn.learn)
     drawn = set(map(tuple, stamps[learn].tolist()))
     ended = [step.reached.obs["vector"][step.ended] for step in steps]
     assert drawn >= {
@@ -79,7 +114,7 @@ def test_windows_are_drawn_in_proportion_to_their_priorities():
 
 def test_prioritised_replay_weights_and_updates_by_the_formulas():
     harness = Harness(
-        Stamped, algo="iql", hidden=[2], updates_per_step=0, prioritized=True, priority_beta=0.5
+        Stamped, algo="iql", hidden=[2], updates_per_step=0, prioritized=True, priority_beta=0.5, td_lambda=0
     )
     harness.advance(1)
     harness.learner.replay.windows.prioritise(np.array([0]), np.array([0.25]))
@@ -91,4 +126,4 @@ def test_prioritised_replay_weights_and_updates_by_the_formulas():
     )
     harness.learner.update = lambda batch: torch.full((1, 256), 32.0)
     harness.learner._learn()
-    assert harness.learner.replay.sample(9).drawn.priorities == pytest.approx(32**0.6)
+    assert harness.learner.replay.sample(9, 1, False, False).drawn.priorities == pytest.approx(32**0.6)

@@ -4,22 +4,23 @@ from gymnasium.spaces import Discrete
 from pettingzoo import AECEnv
 
 from marl_runtime.learners import fitting
-from marl_runtime.learners.ppo import log_ratio_and_entropy
+from marl_runtime.learners.ppo import replay_policy
 from tests.harness import Harness
-from tests.learners.test_targets import harness_with_known_values
+from tests.learners.test_targets import harness_with_known_values, targets_of
 from tests.tasks import Ragged, Task, numbers
 
 
 def jobs_given_to(learner):
     """Collects each job with its log-ratios, as they are before its first gradient step."""
-    seen, policy_job = [], learner.policy_job
+    seen, fit = [], learner.fitter.fit
 
-    def record(index, advantages):
-        job = policy_job(index, advantages)
-        seen.append((index, job, log_ratio_and_entropy(learner.groups[index], job.data)[0]))
-        return job
+    def record(jobs, progress):
+        for job in (job for job in jobs if job.optimiser in learner.optimisers):
+            index = learner.optimisers.index(job.optimiser)
+            seen.append((index, job, replay_policy(learner.groups[index], job.data)[1]))
+        return fit(jobs, progress)
 
-    learner.policy_job = record
+    learner.fitter.fit = record
     return seen
 
 
@@ -91,9 +92,22 @@ class Turns(AECEnv):
 def test_a_reward_earned_off_turn_reaches_the_move_before_it():
     learner = harness_with_known_values(Turns, "ippo", 6, gamma=0.5, gae_lambda=1).learner
     record = learner.rollout.records.fields
-    advantages, _ = learner.critics[0].assess(learner.rollout)
+    (advantages,), _ = learner._assess()
     assert record.outcome.rewards.sum((0, 1)).tolist() == [0, 6]
     assert advantages[..., 1][record.observed.acting[..., 1]].tolist() == [3.5, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings", "expected"),
+    [
+        *((algo, {}, [2]) for algo in ("iql", "riql", "iddpg", "risac")),
+        *((algo, {"n_step": 3}, [2, 3, 3.5]) for algo in ("iddpg", "riddpg")),
+        ("iql", {"td_lambda": 1, "sequence_length": 6}, [2, 3, 3.5]),
+    ],
+)
+def test_replay_discounts_by_turns_and_credits_off_turn_rewards(algo, settings, expected):
+    learner = harness_with_known_values(Turns, algo, 12, gamma=0.5, **settings).learner
+    assert targets_of(learner) == [[0], expected]
 
 
 class Fleeting(Task):
@@ -146,7 +160,7 @@ def test_happo_weights_advantages_by_the_ratios_of_the_agents_before(algo):
     for index, job, _ in list(seen):
         unweighted = type(learner).policy_job(learner, index, plain[index]).data.advantages
         torch.testing.assert_close(job.data.advantages, unweighted * factor)
-        factor = factor * log_ratio_and_entropy(learner.groups[index], job.data)[0].exp()
+        factor = factor * replay_policy(learner.groups[index], job.data)[1].exp()
     assert (factor - 1).abs().max() > 0.1
 
 

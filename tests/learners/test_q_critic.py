@@ -1,9 +1,11 @@
 """The critic's shortcuts, against running it the slow and obvious way."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 
-from marl_runtime.learners.off_policy import NOW
+from marl_runtime.learners.batches import NOW
 from tests.harness import Harness
 from tests.tasks import Ragged
 
@@ -57,3 +59,19 @@ def test_the_number_of_updates_follows_the_steps_however_many_envs_take_them(env
     )
     harness.advance(70 // envs)
     assert harness.learner.updates == 10
+
+
+@pytest.mark.parametrize("other", [{"algo": "random"}, {"algo": "mappo"}, {"team": "other"}, {"tau": 0.5}])
+def test_a_central_critic_reads_the_actions_of_other_learners(other):
+    """Each agent of this env is paid the first number of its action."""
+    harness = Harness(Ragged, algo="maddpg", updates_per_step=0, agents={"twin_1": other})
+    steps = harness.advance(20)
+    learner = harness.learners[0]
+    batch, _ = learner.sample()
+    (actions,) = learner.critics[0].network.plan.read(batch.observed.sources)[-1]
+    seen = batch.observed.sources[1][0][0, :, 0, 0].tolist()  # What twin_0 saw tells the steps apart.
+    paid = {before.current.obs["twin_0"][0, 0]: step.rewards["twin_1"][0] for before, step in pairwise(steps)}
+    pairs = [
+        (paid[x], action) for x, action in zip(seen, actions[0, :, 0, 0].tolist(), strict=True) if x in paid
+    ]
+    assert len(pairs) > 100 and all(reward == action for reward, action in pairs)

@@ -12,6 +12,7 @@ from tests.harness import LEARNING, Harness
 from tests.tasks import Cues, OneStep, Task, numbers
 
 PLAIN = {"hidden": [1], "activation": "relu", "gamma": 0.9, "normalize_obs": False, "normalize_values": False}
+PLAIN |= {"normalize_rewards": False, "bootstrap_time_limits": True, "bound_values": False, "agent_id": False}
 
 
 @torch.no_grad()
@@ -28,7 +29,8 @@ def harness_with_known_values(scenario, algo, steps, **settings):
     if algo.endswith("ppo"):
         own = {"rollout_length": steps}
     else:
-        own = {"updates_per_step": 0, "normalize_rewards": False, "batch_size": 200, "sequence_length": 4}
+        own = {"updates_per_step": 0, "batch_size": 400, "sequence_length": 4}
+        own |= {"td_lambda": 0} if algo.endswith(("iql", "vdn", "qmix")) else {"n_step": 1}
         own |= {"alpha": 1e-9} if "sac" in algo else {"mixer_width": 1} if "qmix" in algo else {}
     harness = Harness(scenario, algo=algo, **PLAIN | own | settings)
     learner = harness.learner
@@ -49,7 +51,7 @@ def harness_with_known_values(scenario, algo, steps, **settings):
 def targets_of(learner):
     """The distinct targets of each value that is fitted."""
     if isinstance(learner, PPO):
-        data = learner.critics[0].assess(learner.rollout)[1].data
+        data = learner._assess()[1][0].data
         targets, counted = data.targets, data.counted
     else:
         batch, _ = learner.sample()
@@ -58,10 +60,10 @@ def targets_of(learner):
             taken = [g.policy.head.encode(a) for g, a in zip(learner.groups, batch.actions, strict=True)]
             targets, counted = (
                 learner.critic_targets(learner.critics[0], batch, taken, following),
-                batch.counted,
+                batch.backup.fitted.expand_as(batch.acted),
             )
         else:
-            targets, counted = learner.values_and_targets(batch)[1], learner.experience(batch)[-1]
+            targets, counted = learner.values_and_targets(batch)[1], batch.backup.fitted
     columns = zip(targets.flatten(0, 1).t(), counted.flatten(0, 1).t(), strict=True)
     return [sorted({round(x, 3) for x in column[rows].tolist()}) for column, rows in columns]
 
@@ -133,8 +135,119 @@ def test_double_q_learning_chooses_with_the_trained_network(double_q, expected):
 @pytest.mark.parametrize("algo", ["iql", "rqmix"])
 def test_exploration_reaches_neither_targets_nor_evaluation(algo):
     fixed = {"algo": algo, "steps": 40, "warmup_steps": 0, "updates_per_step": 0, "normalize_rewards": False}
+    fixed |= {"bound_values": False}
     wild, calm = (Harness(Cues, epsilon_start=e, epsilon_end=e, output_gain=1, **fixed) for e in (1, 0))
     assert wild.train_and_score() == calm.train_and_score()
-    assert not torch.equal(*(each.learner.replay._moves.fields.actions[1] for each in (wild, calm)))
+    assert not torch.equal(*(each.learner.replay._actions.fields[1] for each in (wild, calm)))
     batch, _ = wild.learner.sample()
     assert torch.equal(wild.learner.values_and_targets(batch)[1], calm.learner.values_and_targets(batch)[1])
+
+
+class Stairs(Task):
+    """Sees 1, 2, 3 and then 4, and is paid 1, 10 and 100."""
+
+    length, ends_by_time_limit = 3, True
+    spaces = {"agent": (numbers(1), Discrete(2))}  # noqa: RUF012
+
+    def observe(self, agent):
+        return [self.t + 1]
+
+    def reward(self, agent, actions):
+        return 10**self.t
+
+
+@pytest.mark.parametrize("algo", ["maddpg", "rmaddpg", "iddpg", "rmatd3", "isac"])
+@pytest.mark.parametrize(
+    ("n", "expected"),
+    # With gamma 0.5, the last step is 100 + 4 / 2. Two steps: 1 + 5 + 3 / 4, and 10 + 50 + 4 / 4.
+    [(1, [2, 11.5, 102]), (2, [6.75, 61, 102]), (5, [31.5, 61, 102])],
+)
+def test_n_step_targets_stop_at_the_time_limit_and_bootstrap_there(algo, n, expected):
+    harness = harness_with_known_values(Stairs, algo, 6, n_step=n, gamma=0.5, sequence_length=2)
+    assert targets_of(harness.learner) == [expected]
+
+
+@pytest.mark.parametrize("algo", ["iql", "riql", "vdn", "rqmix"])
+@pytest.mark.parametrize(
+    ("window", "expected"),
+    # 10 + (3 + 102) / 4, then 1 + (2 + 36.25) / 4. A window of two ends on 10 + 3 / 2, so 1 + (2 + 11.5) / 4.
+    [(3, [10.562, 36.25, 102]), (2, [4.375, 11.5, 102])],
+)
+def test_lambda_targets_mix_all_lengths_up_to_the_windows_end(algo, window, expected):
+    harness = harness_with_known_values(Stairs, algo, 6, td_lambda=0.5, gamma=0.5, sequence_length=window)
+    assert targets_of(harness.learner) == [pytest.approx(expected, abs=2e-3)]
+
+
+@pytest.mark.parametrize(
+    ("algo", "expected"),
+    # The poor agent's one step is 2. Alone, the rich one goes on: 10 + 0.9 * 10 + 0.81 * 3.
+    # A central critic needs one frame for both, so its sum stops at the death.
+    [("iddpg", [[12.7, 21.43], [2]]), ("riddpg", [[12.7, 21.43], [2]]), ("maddpg", [[12.7, 13.6], [2]])],
+)
+def test_n_step_targets_beside_a_death(algo, expected):
+    assert targets_of(harness_with_known_values(Unequal, algo, 4, n_step=3).learner) == expected
+
+
+@pytest.mark.parametrize("algo", LEARNING)
+def test_a_clock_that_has_run_out_is_not_bootstrapped_from(algo):
+    harness = harness_with_known_values(OneStep, algo, 3, bootstrap_time_limits="auto")
+    assert targets_of(harness.learner) == [[1]]
+
+
+class Wandering(OneStep):
+    """Starts at 5 as often as at 100, so the frame that it reaches is one that it also acts on."""
+
+    def observe(self, agent):
+        return [5 if self.t or self.rng.random() < 0.5 else 100]
+
+
+@pytest.mark.parametrize("algo", LEARNING)
+def test_any_other_frame_is(algo):
+    harness = harness_with_known_values(Wandering, algo, 12, bootstrap_time_limits="auto")
+    assert targets_of(harness.learner) == [[5.5]]
+
+
+@pytest.mark.parametrize("algo", ["mappo", "maddpg", "iql", "qmix"])
+def test_no_more_is_bootstrapped_than_the_rewards_allow(algo):
+    """A reward of 1 for ever is worth 2 with gamma 0.5, so the value of 5 is cut to that."""
+    harness = harness_with_known_values(OneStep, algo, 3, bound_values=True, gamma=0.5)
+    assert targets_of(harness.learner) == [[2]]
+
+
+class Posthumous(Unequal):
+    """The env pays the poor agent 7 on the step after its death."""
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | ({"poor": 7.0} if self.t == 2 else {}), *rest
+
+
+@pytest.mark.parametrize("algo", ["iql", "riql", "iddpg", "maddpg", "rmasac", "ippo", "rippo"])
+def test_a_reward_after_an_agents_end_goes_to_its_last_action(algo):
+    found = targets_of(harness_with_known_values(Posthumous, algo, 4).learner)
+    assert found[1] == ([7, 9] if algo.endswith("ppo") else [9])  # PPO also values the wait for the 7.
+
+
+@pytest.mark.parametrize(
+    ("algo", "expected"),
+    [
+        # The team is paid (10 + 2) / 2 and then 10, which the dead agent's zero does not halve.
+        *((algo, [[7.8, 12.7]]) for algo in ("vdn", "rqmix")),
+        # A central critic values both agents to the end: 6 + 0.9 * (2 + 2), then 10 + 0.9 * 3.
+        *((algo, [[9.6, 12.7]] * 2) for algo in ("maddpg", "rmatd3")),
+        # The dead agent's last action is worth 6 + 0.9 * 10.
+        *((algo, [[7.8, 12.7], [15]]) for algo in ("iql", "riddpg")),
+        # 6 + 0.9 * (0.05 * 2 + 0.95 * 12.7) for the one that lives.
+        ("ippo", [[12.7, 16.948], [10, 15]]),
+    ],
+)
+def test_a_common_reward_is_learned_from_past_a_death(algo, expected):
+    found = targets_of(harness_with_known_values(Unequal, algo, 4, common_reward=True).learner)
+    assert found == [pytest.approx(column, abs=2e-3) for column in expected]
+
+
+def test_a_common_reward_reaches_an_agent_whose_teammate_does_not_learn():
+    settings = {"common_reward": True, "agents": {"rich": {"algo": "random"}}, "updates_per_step": 0}
+    harness = Harness(Unequal, algo="iql", **PLAIN | settings)
+    harness.advance(4)
+    assert targets_of(harness.learners[1]) == [[15]]

@@ -18,10 +18,16 @@ def test_discrete_leaves_become_one_hot_and_agents_get_their_ids():
 @pytest.mark.parametrize("shape", [(13, 13, 5), (3, 20, 30), (2, 9, 9, 3), (200, 120), (457, 120, 3)])
 def test_images_are_convolved_one_by_one(shape):
     torch.manual_seed(0)
-    inputs = Inputs([Source(Box(0, 255, shape, np.uint8), 2)], NetworkSettings())
+    inputs = Inputs([Source(Box(0, 255, shape, np.uint8), 2)], NetworkSettings(normalize_obs=False))
     images = torch.randint(256, (3, 2, *shape), dtype=torch.uint8)
     assert any(isinstance(module, torch.nn.Conv2d) for module in inputs.modules())
     torch.testing.assert_close(inputs([[images]])[1:2], inputs([[images[1:2]]]))
+
+
+def test_a_crowds_ids_differ_and_stay_narrow():
+    inputs = Inputs([Source(Discrete(1), 500)], NetworkSettings())
+    assert inputs.width == 1 + 9
+    assert len(inputs([[torch.zeros(1, 500)]])[0].unique(dim=0)) == 500
 
 
 def test_byte_images_shrink_as_torch_would_shrink_them():

@@ -1,5 +1,5 @@
 import tomllib
-from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -97,13 +97,13 @@ def test_who_shares_with_whom(settings, expected):
     assert {name: len(group) for name, group in group_agents(agents, spec).items()} == expected
 
 
-def test_agents_learn_apart_when_their_team_or_schedule_differs():
+def test_agents_learn_apart_only_when_their_team_differs():
     def sizes(scenario="mpe/simple_spread", **own):
         harness = Harness(scenario, algo="qmix", agents={"agent_0": own})
         return [len(learner.reader.agents) for learner in harness.learners]
 
     assert sizes(lr=0.1, hidden=[8]) == [3]
-    assert sizes(team="alone") == sizes(gamma=0.5) == [1, 2]
+    assert sizes(team="alone") == sizes(team="alone", gamma=0.5) == [1, 2]
     assert sizes(TAG) == [3, 1]  # Opponents never share a mixer unless they are told to.
 
 
@@ -126,6 +126,13 @@ def test_agents_learn_apart_when_their_team_or_schedule_differs():
         (TAG, {"share": "all"}, "cannot share.*observation spaces"),
         (TAG, {"agents": {"adv*": {"share": True}, "*y_1": {"lr": 1}}}, "cannot share.*lr"),
         (TAG, {"algo": "qmix", "env": {"continuous_actions": True}}, "'adversary_0', with qmix.*discrete"),
+        (
+            TAG,
+            {"algo": "qmix", "agents": {"*y_1": {"tau": 0.5}}},
+            "'adversary_1' as one team.*tau.*0.1 and 0.5",
+        ),
+        (SPEAKER_LISTENER, {"algo": "happo", "agents": {"speaker_0": {"epochs": 2}}}, "one team.*epochs"),
+        (TAG, {"preset": "papers"}, "preset = 'papers'.*'paper'"),
         (TAG, {"algo": "scripted"}, "'function' for agent 'adversary_0' is missing"),
         (
             TAG,
@@ -187,10 +194,43 @@ def test_another_algorithm_keeps_what_was_really_chosen():
     assert [each.rnn for each in resolved(chosen, {"algo": "rmaddpg"})[1].values()] == ["lstm"] * 3 + ["none"]
 
 
+def simple():
+    return Ragged()
+
+
 @pytest.mark.parametrize(
-    ("name", "gamma"),
-    [("simple_tag_v4", 0.92), ("collect_treasure", 0.92), ("simple_grid:make", 0.99), ("simple_doors", 0.99)],
+    ("scenario", "preset", "gamma"),
+    [
+        (TAG, "mpe", 0.92),
+        ("mpe2.simple_tag_v4:parallel_env", "mpe", 0.92),
+        (simple, "general", 0.99),
+        (f"{Path(__file__).parents[2]}/scenarios/compiled_escort.py:make", "general", 0.99),
+    ],
 )
-def test_only_particle_worlds_get_their_presets(name, gamma):
-    spec = replace(make_vec_env(TAG).spec, name=name, compiled=False)
-    assert resolve_agents((), spec)["agent_0"].gamma == gamma
+def test_only_the_mpes_own_scenarios_get_its_preset_however_they_are_named(scenario, preset, gamma):
+    settings, *_ = resolve_agents((), make_vec_env(scenario).spec).values()
+    assert (settings.preset, settings.gamma) == (preset, gamma)
+
+
+def test_a_wrapper_may_change_the_mpes_units():
+    spec = make_vec_env(TAG).spec
+    assert [resolve_agents((), spec, wrapped=x)["agent_0"].normalize_obs for x in (False, True)] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("algo", ["rmappo", "masac", "rqmix"])
+@pytest.mark.parametrize("preset", ["general", "paper"])
+def test_another_preset_over_a_runs_config_is_that_preset_but_for_what_was_chosen(algo, preset):
+    chosen = {"scenario": TAG, "algo": algo, "lr": 0.123}
+    saved = tomllib.loads(resolved_toml(*resolved(chosen)[:2]))
+    assert resolved(saved, {"preset": preset})[1] == resolved(chosen | {"preset": preset})[1]
+
+
+def test_the_paper_preset_is_plain_maddpg():
+    _, agents, spec = resolved({"scenario": TAG, "algo": "maddpg", "preset": "paper"})
+    own = agents["adversary_0"]
+    assert len(group_agents(agents, spec)) == 4
+    assert (own.n_step, own.action_blur, own.output_penalty, own.other_actions) == (1, 0, 0, "buffer")
+    assert not (own.normalize_rewards or own.normalize_obs or own.bound_values or own.share_critic)
