@@ -74,6 +74,16 @@ def test_an_old_parallel_env_runs_and_repeats(make):
         env.reset(options={"level": 1})
 
 
+def test_rllibs_flag_for_all_agents_ends_the_episode(build):
+    class ForAll(Clock):
+        def step(self, actions):
+            obs, rewards, *_ = super().step(actions)
+            return obs, rewards, {"__all__": False}, {"__all__": self.t == 2}, {}
+
+    steps = idle_steps(build(ForAll), 2)
+    assert column(steps, lambda step: step.ended & step.truncations["b"]) == [False, True]
+
+
 class Pair(gymnasium.Env):
     """It truly ends at `max_steps`."""
 

@@ -1,6 +1,7 @@
 """`train_mpe` finds a fork, reads the command line as the fork does, and runs the fork's env."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -73,6 +74,16 @@ def test_the_env_gets_the_flags_that_it_reads_and_no_others(fork, caplog):
     (warning,) = caplog.messages
     assert warning.startswith("--curiosity has no effect")
     assert config_of(f"{RELAY} --words 5", env={"words": 4}).run.env["words"] == 4
+
+
+def test_a_flag_that_the_scenario_needs_reaches_it_though_no_parser_declares_it(fork, caplog):
+    shutil.rmtree(fork / "scripts/train")
+    (fork / "config.py").unlink()
+    (fork / "envs/mpe/MPE_env.py").unlink()
+    for name in ("relay", scenario_in(fork, "relay")):
+        line = f"--algorithm_name mappo --scenario_name {name} --words 4 --goal=-1 --wind 0.5"
+        assert config_of(line).run.env == {"episode_length": 200, "words": 4, "goal": -1, "wind": 0.5}
+    assert not caplog.messages
 
 
 def test_defaults_that_the_fork_has_changed_hold(fork, capsys):

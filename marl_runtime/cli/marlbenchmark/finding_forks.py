@@ -1,5 +1,7 @@
 """Where the user's fork of marlbenchmark is."""
 
+import re
+import sys
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -17,9 +19,9 @@ NO_FORK = "none"
 _PACKAGES = ("onpolicy", "offpolicy")
 
 
-def find_fork(option: str | None, scenario: str | None, on_policy: bool) -> Fork | None:
+def find_fork(option: str | None, scenario: str, on_policy: bool) -> Fork | None:
     """`option` is the value of --fork. Of several, one that has `scenario`, and then one of this family."""
-    if scenario is not None and ":" in scenario:
+    if ":" in scenario:
         if option is not None:
             warn("--fork has no effect: %s runs on the code that it imports.", scenario)
         found = load_scenario_class(scenario)
@@ -33,8 +35,7 @@ def find_fork(option: str | None, scenario: str | None, on_policy: bool) -> Fork
         by_nearness = [_forks_around(folder) if folder.is_dir() else []]
         if not by_nearness[0]:
             raise UsageError(
-                f"--fork {option} is not a checkout of marlbenchmark: it holds no package with "
-                "envs/mpe/MPE_env.py and envs/mpe/scenarios/."
+                f"--fork {option} is not a checkout of marlbenchmark: it has no */envs/mpe/scenarios/."
             )
     forks = [
         fork
@@ -51,6 +52,17 @@ def load_scenario_class(scenario: str) -> type | None:
     with probing(scenario, "loading it"):
         found = with_stand_ins(partial(load_reference, scenario))
     return found if is_scenario_class(found) else None
+
+
+def class_file(scenario_class: type) -> Path | None:
+    file = getattr(sys.modules[scenario_class.__module__], "__file__", None)
+    return Path(file) if file else None
+
+
+def arguments_written(scenario_file: Path | None, fork: Fork | None) -> set[str]:
+    """Each NAME that the env's code has as `args.NAME`."""
+    files = filter(None, [scenario_file, *(fork.mpe.glob("*.py") if fork else ())])
+    return {name.decode() for file in files for name in re.findall(rb"\bargs\.(\w+)", file.read_bytes())}
 
 
 def _forks_around(folder: Path) -> list[Fork]:

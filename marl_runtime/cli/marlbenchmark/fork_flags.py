@@ -1,12 +1,18 @@
 """The command line as a fork would read it: with the flags that it has added, and its own defaults."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from marl_runtime.cli.marlbenchmark.finding_forks import find_fork
-from marl_runtime.cli.marlbenchmark.flags import ON_POLICY, Flag
+from marl_runtime.cli.marlbenchmark.finding_forks import (
+    arguments_written,
+    class_file,
+    find_fork,
+    load_scenario_class,
+)
+from marl_runtime.cli.marlbenchmark.flags import ON_POLICY
 from marl_runtime.cli.marlbenchmark.parsing import (
     Flags,
     family_flags,
@@ -17,28 +23,35 @@ from marl_runtime.cli.marlbenchmark.parsing import (
     value_of,
 )
 from marl_runtime.envs.particles.forks import Fork, defaults_of
+from marl_runtime.training.overrides import parse_assignments
 
 # A fork's defaults for these are placeholders, or belong to its other envs.
 _NEVER_INHERITED = ("algorithm_name", "env_name", "user_name")
 
 
 def read_flags_with_fork(words: Sequence[str], fork_option: str | None) -> Flags:
-    algorithm, scenario = named_algorithm(words), value_of("scenario_name", words)
-    scenario = scenario and scenario.strip()
+    algorithm, scenario = named_algorithm(words), (value_of("scenario_name", words) or "").strip()
     fork = find_fork(fork_option, scenario, algorithm in ON_POLICY)
-    if fork is None or (scenario and ":" not in scenario and scenario not in fork.scenarios()):
+    if scenario_class := load_scenario_class(scenario):
+        file = class_file(scenario_class)
+    elif fork and (not scenario or scenario in fork.scenarios()):
+        file = fork.scenarios().get(scenario)
+    else:
         return replace(read_flags(words), fork=fork)
-    return _read(words, algorithm, fork)
+    return _read(words, algorithm, fork, arguments_written(file, fork))
 
 
-def _read(words: Sequence[str], algorithm: str, fork: Fork) -> Flags:
+def _read(words: Sequence[str], algorithm: str, fork: Fork | None, needed: Collection[str]) -> Flags:
+    """`needed` are the arguments that the env reads. Those that no parser declares become flags too."""
     table, typed = family_flags(algorithm), {}
-    is_its_family = fork.is_off_policy != (algorithm in ON_POLICY)
+    is_its_family = fork and fork.is_off_policy != (algorithm in ON_POLICY)
 
     def parse(theirs: ArgumentParser) -> Namespace:
         defaults = vars(defaults_of(theirs))
         switches = {action.dest: action.const for action in theirs._actions if type(action.const) is bool}
         parser = flag_parser(table, theirs)
+        for name in sorted({*needed} - {*table, *defaults}):
+            parser.add_argument(f"--{name}", nargs="?", const=True, type=partial(_env_option, name))
         parser._defaults.clear()
         for action in parser._actions:
             action.default = SUPPRESS  # So that only what was typed comes back.
@@ -52,8 +65,12 @@ def _read(words: Sequence[str], algorithm: str, fork: Fork) -> Flags:
         ours = {name: value for name, value in Flags(table, typed).as_dict().items() if value is not None}
         return Namespace(**defaults | ours | typed)
 
-    arguments = fork.read_arguments(parse)
+    arguments = fork.read_arguments(parse) if fork else parse(ArgumentParser())
     return Flags(table, typed, fork, vars(arguments))
+
+
+def _env_option(name: str, text: str) -> Any:
+    return parse_assignments([f"env.{name}={text}"])["env"][name]
 
 
 def _changed(table: Mapping[str, Flag], defaults: Mapping[str, Any]) -> dict[str, Any]:

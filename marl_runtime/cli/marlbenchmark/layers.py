@@ -100,7 +100,7 @@ def _check_agent_count(recipe: Recipe, spec: EnvSpec) -> None:
     wanted = recipe.flags.typed.get("num_agents", len(spec.agents))
     if "env.num_agents" in recipe.values or wanted == len(spec.agents):
         return
-    if recipe.flags.fork_arguments:
+    if recipe.flags.fork and recipe.flags.fork_arguments:
         warn("--num_agents is %d, but the scenario does not read it, and has %d.", wanted, len(spec.agents))
     else:
         raise UsageError(

@@ -39,11 +39,8 @@ def _render(flags: Flags, run: Path, results: str | Path) -> Path:
 
     settings = saved_settings(run)
     scenario = settings.scenario
-    is_named_otherwise = flags.typed.get("scenario_name", scenario).strip() not in (
-        scenario,
-        scenario_label(scenario),
-    )
-    if is_named_otherwise and (meant := choose_scenario(flags)[0]) != scenario:
+    named = flags.typed.get("scenario_name", scenario).strip()
+    if named not in (scenario, scenario_label(scenario)) and (meant := choose_scenario(flags)[0]) != scenario:
         raise UsageError(f"--scenario_name means {meant}, but {run} was trained on {scenario}.")
     # A Scenario class has its options under the names of the flags.
     own = {option: option for option in settings.env if scenario.endswith("Scenario")}

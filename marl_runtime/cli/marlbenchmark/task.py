@@ -1,13 +1,16 @@
 """Which scenario the flags mean, and the options that they give it."""
 
-import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from marl_runtime import mpe
-from marl_runtime.cli.marlbenchmark.finding_forks import NO_FORK, load_scenario_class
+from marl_runtime.cli.marlbenchmark.finding_forks import (
+    NO_FORK,
+    arguments_written,
+    class_file,
+    load_scenario_class,
+)
 from marl_runtime.cli.marlbenchmark.parsing import Flags
 from marl_runtime.cli.marlbenchmark.stock_files import edited_files
 from marl_runtime.envs.lookup import find_source, is_claimed
@@ -98,9 +101,7 @@ def _arguments_read(flags: Flags, name: str, scenario: type, given: Mapping[str,
     finally:
         discard(env)
     # Some are read only late in an episode.
-    home = getattr(sys.modules[scenario.__module__], "__file__", None)
-    files = [*([Path(home)] if home else []), *(flags.fork.mpe.glob("*.py") if flags.fork else ())]
-    written = {word.decode() for file in files for word in re.findall(rb"args\.(\w+)", file.read_bytes())}
+    written = arguments_written(class_file(scenario), flags.fork)
     return {
         name: value
         for name, value in arguments.items()

@@ -10,6 +10,9 @@ from marl_runtime.envs.adapters.base import Adapter, Outcome, plain_action
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.envs.values import Mismatch, describe, idle_value
 
+# RLlib's key for the end of the whole episode.
+_EVERYONE = "__all__"
+
 
 class ParallelAdapter(Adapter):
     """Around PettingZoo's turn-based conversion, however it is wrapped, only the selected agent acts."""
@@ -49,8 +52,13 @@ class ParallelAdapter(Adapter):
         if not _are_dicts(result, 5):
             result = self._from_four_values(result)
         obs, rewards, terminations, truncations, infos = result
+        if _EVERYONE in terminations:
+            terminations, truncations = self._for_everyone(terminations), self._for_everyone(truncations)
         present, terminated, truncated = self._call_roll(self.env.agents, obs, terminations, truncations)
         return Outcome(present, obs, infos, rewards, terminated, truncated)
+
+    def _for_everyone(self, flags: Mapping[AgentID, Any]) -> Mapping[AgentID, Any]:
+        return dict.fromkeys([*self.live, *self.env.agents], True) if flags.get(_EVERYONE) else flags
 
     def _from_four_values(self, result: Any) -> tuple[Any, ...]:
         if not _are_dicts(result, 4):
@@ -59,8 +67,6 @@ class ParallelAdapter(Adapter):
                 describe(result),
             )
         obs, rewards, dones, infos = result
-        if dones.get("__all__"):
-            dones = dict.fromkeys(self.env.agents, True) | dict.fromkeys(self.live, True)
         timed_out = {agent: (infos.get(agent) or {}).get("TimeLimit.truncated", False) for agent in dones}
         return obs, rewards, {a: done and not timed_out[a] for a, done in dones.items()}, timed_out, infos
 

@@ -26,7 +26,7 @@ class Fork:
     @classmethod
     def at(cls, package: Path) -> "Fork | None":
         fork = cls(package)
-        return fork if fork.builder and (fork.mpe / "scenarios").is_dir() else None
+        return fork if (fork.mpe / "scenarios").is_dir() else None
 
     @classmethod
     def around(cls, file: Path) -> "Fork | None":

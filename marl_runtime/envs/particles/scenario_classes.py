@@ -55,7 +55,12 @@ def build_scenario(scenario: Any, /, **options: Any) -> Any:
     if form == "mpe2":
         return _build_for_mpe2(scenario, options)
     if form == "marlbenchmark":
-        return build_with_arguments(scenario, options)[0]
+        env, args = build_with_arguments(scenario, options)
+        for name in options.keys() - args.names_read:
+            # It may still be read later, so only a near miss of one that fell to its default is an error.
+            if get_close_matches(name, args.names_read - options.keys(), cutoff=0.85):
+                raise unknown_name("env option", name, sorted(args.names_read))
+        return env
     length = check_whole_number("episode_length", options.pop("episode_length", USUAL_LENGTH), 1)
     env = _list_env(scenario(), **options)
     env.max_episode_steps = length
@@ -68,10 +73,6 @@ def build_with_arguments(scenario: Any, options: dict[str, Any]) -> tuple[Any, A
     args = Arguments({"scenario_name": Path(getattr(home, "__file__", "scenario")).stem} | options, fork)
     length = check_whole_number("episode_length", args.episode_length, 1)
     env = _build_in_fork(fork, scenario, args) if fork else _list_env(scenario(), args)
-    for name in options.keys() - args.names_read:
-        # It may still be read later, so only a near miss of one that fell to its default is an error.
-        if get_close_matches(name, args.names_read - options.keys(), cutoff=0.85):
-            raise unknown_name("env option", name, sorted(args.names_read))
     # The on-policy loop leaves the end of an episode to the env, and the off-policy loop does not.
     if own_time_limit(env) is None or (fork and fork.is_off_policy):
         env.max_episode_steps = length
@@ -80,19 +81,16 @@ def build_with_arguments(scenario: Any, options: dict[str, Any]) -> tuple[Any, A
 
 def _build_in_fork(fork: Fork, scenario: Any, args: Arguments) -> Any:
     """Through the fork's own MPEEnv, which is where people add a `done_callback` or continuous actions."""
-    build = load_reference(f"{fork.builder}:MPEEnv")
+    if fork.builder is None:
+        return _list_env(scenario(), args)
+    build, home = load_reference(f"{fork.builder}:MPEEnv"), vars(sys.modules[scenario.__module__])
     names = build.__globals__
     load = names.get("load")
     if load is None:
-        home = sys.modules[scenario.__module__]
-        finds_it = getattr(home, "Scenario", None) is scenario and Path(str(home.__file__)).is_relative_to(
-            fork.mpe
-        )
-        return build(args) if finds_it else _list_env(scenario(), args)
+        is_in_fork = Path(home.get("__file__", "")).is_relative_to(fork.mpe)
+        return build(args) if is_in_fork and home.get("Scenario") is scenario else _list_env(scenario(), args)
     # Its `load` would run the file again for every env, and so bring an edit into a run that has begun.
-    names["load"] = lambda _: SimpleNamespace(
-        **vars(sys.modules[scenario.__module__]) | {"Scenario": scenario}
-    )
+    names["load"] = lambda _: SimpleNamespace(**home | {"Scenario": scenario})
     try:
         return build(args)
     finally:
