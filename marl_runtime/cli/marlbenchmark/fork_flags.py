@@ -1,7 +1,7 @@
 """The command line as a fork would read it: with the flags that it has added, and its own defaults."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from marl_runtime.cli.marlbenchmark.finding_forks import (
     find_fork,
     load_scenario_class,
 )
-from marl_runtime.cli.marlbenchmark.flags import ON_POLICY
+from marl_runtime.cli.marlbenchmark.flags import ON_POLICY, Flag
 from marl_runtime.cli.marlbenchmark.parsing import (
     Flags,
     family_flags,
