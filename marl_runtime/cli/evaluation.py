@@ -10,42 +10,44 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from marl_runtime.cli.options import EnvOptions, Run, Seed, Which, env_options
+from marl_runtime.cli.options import Changes, Run, Sample, Seed, Trust, Which, playing_options
 
 if TYPE_CHECKING:
     from marl_runtime.experiments.crossplay import Crossplay
     from marl_runtime.experiments.evaluating import Scores
 
 Episodes = Annotated[int | None, typer.Option(help="By default as many as the run's own evaluations.")]
-Sample = Annotated[bool, typer.Option("--sample", help="Sample actions instead of taking the best.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+_ACTIONS = {True: "greedy", False: "sampled", None: "greedy or sampled as in each run"}
 
 
 def evaluate(
     run: Run,
     episodes: Episodes = None,
     which: Which = "last",
-    sample: Sample = False,
+    sample: Sample = None,
     seed: Seed = 0,
-    assignments: EnvOptions = None,
+    assignments: Changes = None,
     random: Annotated[
         list[str] | None, typer.Option(metavar="AGENT", help="An agent, or a glob, that plays at random.")
     ] = None,
     as_json: AsJson = False,
+    trust: Trust = False,
 ) -> None:
     """Measure a run's returns, by agent and for the team, with 95% intervals."""
-    how: dict[str, Any] = {"which": which, "greedy": not sample, "seed": seed}
-    how |= {"env_options": env_options(assignments), "random": random or []}
+    how: dict[str, Any] = (
+        {"which": which, "seed": seed} | playing_options(assignments, sample) | {"random": random or []}
+    )
     with _chatter_on_stderr():
         from marl_runtime.experiments.evaluating import evaluate_run
 
-        scores = evaluate_run(run, episodes=episodes, **how)
+        scores = evaluate_run(run, episodes=episodes, compare=sample is None, trust=trust, **how)
     if as_json:
-        change = {"change": _fields(scores.change)} if scores.change else {}
-        print(json.dumps({"run": str(run), "episodes": scores.episodes} | how | _fields(scores) | change))
-    else:
-        at_random = f"; at random: {', '.join(random)}" if random else ""
-        _show_scores(f"{run}: {_manner(which, sample, scores.episodes)}{at_random}", scores)
+        facts = {"run": str(run), "episodes": scores.episodes} | how | _fields(scores)
+        print(json.dumps(facts | ({"other": _fields(scores.other)} if scores.other else {}), default=repr))
+        return
+    at_random = f"; at random: {', '.join(random)}" if random else ""
+    _show_scores(f"{run}: {_manner(which, [scores])}{at_random}", scores)
 
 
 def crossplay(
@@ -56,26 +58,27 @@ def crossplay(
     ] = None,
     episodes: Episodes = None,
     which: Which = "last",
-    sample: Sample = False,
+    sample: Sample = None,
     seed: Seed = 0,
-    assignments: EnvOptions = None,
+    assignments: Changes = None,
     as_json: AsJson = False,
+    trust: Trust = False,
 ) -> None:
     """Play the agents of each run with those of every other."""
-    how: dict[str, Any] = {"which": which, "greedy": not sample, "seed": seed}
-    how["env_options"] = env_options(assignments)
+    how: dict[str, Any] = {"which": which, "seed": seed} | playing_options(assignments, sample)
     with _chatter_on_stderr():
         from marl_runtime.experiments.crossplay import crossplay as play
 
-        result = play(runs, agents=agents or [], episodes=episodes, **how)
-    first, cells = result.cells[0][0], result.cells
+        result = play(runs, agents=agents or [], episodes=episodes, trust=trust, **how)
+    first, cells, every = result.cells[0][0], result.cells, [cell for row in result.cells for cell in row]
     if as_json:
         sides = {"runs": result.runs, "row_agents": result.row_agents, "column_agents": result.column_agents}
         means = {name: [[cell.means[name] for cell in row] for row in cells] for name in first.means}
         intervals = {name: [[cell.intervals[name] for cell in row] for row in cells] for name in first.means}
-        print(json.dumps(sides | {"episodes": first.episodes} | how | means | {"intervals": intervals}))
+        how |= {"episodes": first.episodes, "greedy": _greedy(every)}
+        print(json.dumps(sides | how | means | {"intervals": intervals}, default=repr))
     else:
-        _show_matrices(_manner(which, sample, first.episodes), result)
+        _show_matrices(_manner(which, every), result)
 
 
 @contextmanager
@@ -92,11 +95,17 @@ def _chatter_on_stderr() -> Iterator[None]:
 
 
 def _fields(scores: "Scores") -> dict[str, Any]:
-    return scores.means | {"intervals": scores.intervals}
+    change = scores.change and {"change": scores.change.means | {"intervals": scores.change.intervals}}
+    return {"greedy": scores.greedy} | scores.means | {"intervals": scores.intervals} | (change or {})
 
 
-def _manner(which: str, sample: bool, episodes: int) -> str:
-    return f"{which} policy, {'sampled' if sample else 'greedy'}, {episodes:,} episode{'s' * (episodes > 1)}"
+def _greedy(played: list["Scores"]) -> bool | None:
+    return played[0].greedy if len({scores.greedy for scores in played}) == 1 else None
+
+
+def _manner(which: str, played: list["Scores"]) -> str:
+    episodes = played[0].episodes
+    return f"{which} policy, {_ACTIONS[_greedy(played)]}, {episodes:,} episode{'s' * (episodes > 1)}"
 
 
 def _show_scores(title: str, scores: "Scores") -> None:
@@ -108,8 +117,14 @@ def _show_scores(title: str, scores: "Scores") -> None:
         return [f"{of.means[name]:{sign}z.3f}", ends]
 
     names = sorted(scores.means, key=lambda name: "/return/" not in name)
-    rows = [[x.removeprefix("eval/"), *cells(scores, x, ""), *cells(scores.change, x, "+")] for x in names]
-    _show(title, ["", "mean", "95% interval", *["change", "95% interval"] * bool(scores.change)], rows)
+    columns: dict[str, tuple[Scores | None, str]] = {"mean": (scores, ""), "change": (scores.change, "+")}
+    columns[f"if {_ACTIONS[not scores.greedy]}"] = scores.other, ""
+    heads = [head for name, (of, _) in columns.items() if of for head in (name, "95% interval")]
+    rows = [
+        [x.removeprefix("eval/"), *(cell for of, sign in columns.values() for cell in cells(of, x, sign))]
+        for x in names
+    ]
+    _show(title, ["", *heads], rows)
 
 
 def _show_matrices(manner: str, result: "Crossplay") -> None:

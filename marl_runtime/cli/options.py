@@ -15,12 +15,38 @@ EnvOptions = Annotated[
     list[str] | None, typer.Option("--set", metavar="env.KEY=VALUE", help="An option for the scenario.")
 ]
 
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="env.OPTION=VALUE, or scenario=NAME to give it anew."),
+]
+Sample = Annotated[
+    bool | None,
+    typer.Option(
+        "--sample/--greedy",
+        help="Sample actions or take the best; by default as the run did.",
+        show_default=False,
+    ),
+]
+Trust = Annotated[bool, typer.Option("--trust", help="Run the code named by a run that you did not train.")]
+AcceptCodeChanges = Annotated[
+    bool, typer.Option("--accept-code-changes", help="Go on although your code was edited since it trained.")
+]
+
 
 def env_options(assignments: list[str] | None) -> dict[str, Any]:
+    return _only_options(parse_assignments(assignments or []), "--set env.KEY=VALUE")
+
+
+def playing_options(assignments: list[str] | None, sample: bool | None) -> dict[str, Any]:
+    """As keyword arguments for the functions that play saved teams."""
     settings = parse_assignments(assignments or [])
+    scenario = str(settings.pop("scenario")) if "scenario" in settings else None
+    options = _only_options(settings, "--set env.KEY=VALUE and --set scenario=NAME")
+    return {"greedy": None if sample is None else not sample, "env_options": options, "scenario": scenario}
+
+
+def _only_options(settings: dict[str, Any], taken: str) -> dict[str, Any]:
     options = settings.pop("env", {})
     if settings or not isinstance(options, dict):
-        raise UsageError(
-            f"This command takes only --set env.KEY=VALUE, found {next(iter(settings), 'env')!r}."
-        )
+        raise UsageError(f"This command takes only {taken}, found {next(iter(settings), 'env')!r}.")
     return options

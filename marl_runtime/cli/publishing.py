@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from marl_runtime.cli.options import EnvOptions, Run, Seed, Which, env_options
+from marl_runtime.cli.options import Changes, Run, Sample, Seed, Trust, Which, playing_options
 
 
 def report(
@@ -26,10 +26,12 @@ def render(
     seconds_per_frame: Annotated[float, typer.Option(help="How long each step is shown.")] = 0.1,
     which: Which = "last",
     seed: Seed = 0,
-    assignments: EnvOptions = None,
+    sample: Sample = None,
+    assignments: Changes = None,
+    trust: Trust = False,
 ) -> None:
     """Film a run's team as a GIF. No screen is needed."""
-    options = env_options(assignments)
+    options = playing_options(assignments, sample)
 
     from marl_runtime.experiments.rendering import render_run
 
@@ -40,7 +42,8 @@ def render(
         seconds_per_frame=seconds_per_frame,
         which=which,
         seed=seed,
-        env_options=options,
+        trust=trust,
+        **options,
     )
     print(f"Wrote {path}")
 
@@ -49,11 +52,12 @@ def export(
     run: Run,
     out: Annotated[Path | None, typer.Option(help="A folder; by default onnx/ in the run.")] = None,
     which: Which = "last",
+    trust: Trust = False,
 ) -> None:
     """Write each policy as an ONNX file that runs without this package."""
     from marl_runtime.envs.wording import name_agents
     from marl_runtime.experiments.exporting import export_run
 
-    files = export_run(run, out, which=which)
+    files = export_run(run, out, which=which, trust=trust)
     for path in dict.fromkeys(files.values()):
         print(f"Wrote {path}, for {name_agents([agent for agent in files if files[agent] == path])}")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from marl_runtime.cli.options import AcceptCodeChanges, Trust
 from marl_runtime.errors import UsageError
 from marl_runtime.training.overrides import parse_assignments
 
@@ -14,7 +15,7 @@ Assignments = Annotated[
         "--set", metavar="KEY=VALUE", help="Any setting: lr=3e-4, env.N=5, agents.speaker_0.hidden=[16]."
     ),
 ]
-Steps = Annotated[str | None, typer.Option(metavar="N", help="Env steps in all; 2e6 is fine.")]
+Steps = Annotated[str | None, typer.Option(metavar="N", help="Env steps in all; 2e6, 2M and 500k are fine.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
 
@@ -30,7 +31,8 @@ def _typed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
 
 def train(
     scenario: Annotated[
-        str | None, typer.Argument(help="A name such as mpe/simple_tag, or FILE.py:FACTORY.")
+        str | None,
+        typer.Argument(help="A name such as mpe/simple_tag, FILE.py:FACTORY, or a config FILE.toml."),
     ] = None,
     algo: Annotated[str | None, typer.Option(help="mappo (the default), rmaddpg, qmix, ...")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file. The command line wins over it.")] = None,
@@ -43,18 +45,20 @@ def train(
     device: Device = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the team, then stop.")] = False,
     quiet: Quiet = False,
+    trust: Trust = False,
 ) -> None:
     """Train a team, and write its run folder."""
     from marl_runtime.training.config import make_config
-    from marl_runtime.training.config_file import read_config
+    from marl_runtime.training.config_file import read_config, scenario_and_config
 
+    scenario, config = scenario_and_config(scenario, config)
     typed = _typed(assignments, scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)
-    settings = make_config(read_config(config), typed)
+    settings = make_config(read_config(config, trust), typed)
 
     from marl_runtime.training.api import launch
     from marl_runtime.training.display import Display
 
-    launch(settings, out, [] if quiet else [Display()], dry_run)
+    launch(settings, out, [] if quiet else [Display()], dry_run, trust)
 
 
 def resume(
@@ -62,11 +66,15 @@ def resume(
     steps: Steps = None,
     device: Device = None,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="workers, threads, timeout, ...")
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="scenario, workers, threads, ...")
     ] = None,
     quiet: Quiet = False,
+    trust: Trust = False,
+    accept_code_changes: AcceptCodeChanges = False,
 ) -> None:
     """Go on exactly where a run stopped, or train it further."""
     from marl_runtime.training import api
 
-    api.resume(run, quiet=quiet, **_typed(assignments, steps=steps, device=device))
+    changes = _typed(assignments, steps=steps, device=device)
+    api.require_changeable(changes)
+    api.resume(run, quiet=quiet, trust=trust, accept_code_changes=accept_code_changes, **changes)

@@ -94,11 +94,15 @@ class HeldCode:
                     break
         return {name: source for name, source in found.items() if source}
 
-    def import_folders(self) -> list[Path]:
-        """Where the users' modules that were asked for by name were found."""
+    def module_paths(self) -> list[Path]:
+        """The file, or the outermost package, of each user's module that was asked for by name."""
         files = self.files()
         tops = (files.get(name.partition(".")[0]) for name in self._named_modules)
-        return list(dict.fromkeys(top.path.parents[top.path.name == PACKAGE_FILE] for top in tops if top))
+        return list(
+            dict.fromkeys(
+                top.path.parent if top.path.name == PACKAGE_FILE else top.path for top in tops if top
+            )
+        )
 
     def _search(self, name: str, path: Sequence[str] | None) -> tuple[ModuleSpec | None, Path | None]:
         """What Python finds, and the file if it is a user's."""

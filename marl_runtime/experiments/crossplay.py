@@ -1,16 +1,14 @@
 """`marl crossplay`: agents of different runs playing together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from marl_runtime.errors import UsageError
-from marl_runtime.experiments.evaluating import Scores, evaluation_env, named_agents, score
-from marl_runtime.experiments.saved_runs import Folder, find_runs, saved_settings
-from marl_runtime.training.evaluation import evaluate
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.experiments.evaluating import Scores, named_agents, playing, saved_teams, score
+from marl_runtime.experiments.saved_runs import Folder, Scenario, find_runs
 from marl_runtime.training.team import Team
 
 MOST_RUNS = 100
@@ -36,44 +34,42 @@ def crossplay(
     agents: str | Sequence[str] = (),
     episodes: int | None = None,
     which: str = "last",
-    greedy: bool = True,
+    greedy: bool | None = None,
     seed: int = 0,
     env_options: Mapping[str, Any] | None = None,
+    scenario: Scenario | None = None,
+    trust: bool = False,
 ) -> Crossplay:
     """Play every ordered pair of runs on the same episodes. `runs` may hold folders of runs.
 
     `agents` are the names or globs that come from the row's run. By default they are the agents of the
-    first policy, or the first agent if all share one. The rest is as in `evaluate_run`.
+    first policy, or the first agent if all share one. Each side plays as its own run evaluated it.
+    The rest is as in `evaluate_run`.
     """
     found = find_runs(runs)
     if not 2 <= len(found) <= MOST_RUNS:
         raise UsageError(f"Crossplay takes from 2 to {MOST_RUNS} different runs, found {len(found):,}.")
-    (first_name, first), *others = ((name, saved_settings(run, env_options)) for name, run in found.items())
-    for name, other in others:
-        if (other.scenario, other.env) != (first.scenario, first.env):
-            raise UsageError(
-                f"All runs must play one env, but {first_name} has {first.scenario} with {first.env} and "
-                f"{name} has {other.scenario} with {other.env}. To choose an option: --set env.KEY=VALUE."
-            )
-    with evaluation_env(first, episodes, seed) as (env, episodes):
-        teams = [load_team(run, which).seated_in(env.spec) for run in found.values()]
-        rows = named_agents(agents, env.spec) or _first_side(teams[0])
-        columns = [str(agent) for agent in env.spec.agents if str(agent) not in rows]
+    with (
+        saved_teams(list(found.values()), which, scenario, env_options, trust) as saved,
+        playing(saved, episodes, seed) as play,
+    ):
+        teams = [team.acting(greedy) for team in saved.teams]
+        rows = named_agents(agents, saved.spec) or _first_side(teams[0])
+        columns = [str(agent) for agent in saved.spec.agents if str(agent) not in rows]
         if not columns:
             raise UsageError(
-                f"The rows take every agent of {env.spec.name}, which leaves none for the columns."
+                f"The rows take every agent of {saved.spec.name}, which leaves none for the columns."
             )
         halves = [
             [team.only(a for a in team.agents if str(a) in side) for team in teams]
             for side in (rows, columns)
         ]
-        cells = [
-            [
-                score(evaluate(Team([*one.members, *other.members]), env, episodes, greedy=greedy, seed=seed))
-                for other in halves[1]
-            ]
-            for one in halves[0]
-        ]
+
+        def cell(one: Team, other: Team) -> Scores:
+            agreed = one.is_greedy if one.is_greedy == other.is_greedy else None
+            return replace(score(play(Team([*one.members, *other.members]))), greedy=agreed)
+
+        cells = [[cell(one, other) for other in halves[1]] for one in halves[0]]
     return Crossplay(list(found), rows, columns, cells)
 
 

@@ -1,22 +1,28 @@
 """`marl eval`: a saved team's returns, with intervals, on the episodes that training evaluates on."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from marl_runtime.envs.contract import EnvSpec, VectorEnv
+from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.envs.user_code import holding_code
 from marl_runtime.envs.validation import check_whole_number
-from marl_runtime.experiments.saved_runs import Folder, saved_settings
+from marl_runtime.errors import UsageError
+from marl_runtime.experiments.saved_runs import Folder, Scenario, saved_settings
 from marl_runtime.learners.settings import AgentSettings
 from marl_runtime.training.agents import matching_agents
+from marl_runtime.training.code_record import CodeRecord
 from marl_runtime.training.config import RunSettings
-from marl_runtime.training.evaluation import Evaluation, evaluate, evaluation_envs
+from marl_runtime.training.evaluation import Evaluation, EvaluationEnvs
+from marl_runtime.training.objects import comparable_reference
+from marl_runtime.training.opening import opened
+from marl_runtime.training.origins import named_code
 from marl_runtime.training.process import torch_threads
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.training.saved_team import read_team
 from marl_runtime.training.setup import make_env
 from marl_runtime.training.team import Member, Team
 
@@ -35,6 +41,10 @@ class Scores:
     """Student's 95% interval of each mean. One episode gives none."""
     change: "Scores | None" = None
     """Where agents were replaced: these returns less the trained team's, paired by episode."""
+    greedy: bool | None = True
+    """Whether the team took its best actions. None in crossplay, where one side did and the other sampled."""
+    other: "Scores | None" = None
+    """If it was asked for: the scores of sampled play beside those of greedy play, or the reverse."""
 
 
 def score(played: Evaluation, change: Scores | None = None) -> Scores:
@@ -53,16 +63,59 @@ def score(played: Evaluation, change: Scores | None = None) -> Scores:
     return Scores(episodes, means, {k: (x - margins[k], x + margins[k]) for k, x in means.items()}, change)
 
 
+@dataclass(frozen=True)
+class SavedTeams:
+    """The teams of some runs, seated in the env that they have in common."""
+
+    settings: RunSettings
+    spec: EnvSpec
+    teams: list[Team]
+    cut: int | None
+
+
 @contextmanager
-def evaluation_env(settings: RunSettings, episodes: int | None, seed: int) -> Iterator[tuple[VectorEnv, int]]:
-    """The env as the run's own evaluations had it, and the number of episodes to play."""
-    episodes = (int(settings.eval_episodes) or _EPISODES_IF_UNSET) if episodes is None else episodes
-    check_whole_number("episodes", episodes, 1, MOST_EPISODES)
+def saved_teams(
+    runs: Sequence[Folder],
+    which: str,
+    scenario: Scenario | None,
+    env_options: Mapping[str, Any] | None,
+    trust: bool,
+) -> Iterator[SavedTeams]:
+    """Checks that the runs may be opened before any code is loaded, and says which code has changed."""
+    with holding_code(), ExitStack() as stack:
+        saved = [stack.enter_context(opened(run, trust, bool(scenario))) for run in runs]
+        first, *others = (saved_settings(run, env_options, scenario) for run in runs)
+        for run, other in zip(runs[1:], others, strict=True):
+            if (comparable_reference(other.scenario), other.env) != (
+                comparable_reference(first.scenario),
+                first.env,
+            ):
+                raise UsageError(
+                    f"All runs must play one env, but {runs[0]} has {first.scenario} with {first.env} and "
+                    f"{run} has {other.scenario} with {other.env}. To choose: --set scenario=NAME, or "
+                    "--set env.KEY=VALUE."
+                )
+        with make_env(first, 1, workers=0) as sample:
+            spec = sample.spec
+        teams, manners = zip(*(read_team(each.folder, which) for each in saved), strict=True)
+        for each in saved:
+            references = [*named_code(first.model_dump()), *named_code(each.folder.read_description())]
+            now, recorded = CodeRecord.of(each.code, references), each.recorded_code()
+            each.warn_of(recorded.changes(now, first.scenario == saved_settings(each.folder.path).scenario))
+        # Another option may be just what gives the episodes an end.
+        cut = None if spec.max_steps or env_options else manners[0].cut
+        with torch_threads(first.torch_threads):
+            yield SavedTeams(first, spec, [team.seated_in(spec) for team in teams], cut)
+
+
+@contextmanager
+def playing(saved: SavedTeams, episodes: int | None, seed: int) -> Iterator[Callable[[Team], Evaluation]]:
+    """A function that plays any team on the same episodes: by default those of the run's own evaluations."""
+    count = (int(saved.settings.eval_episodes) or _EPISODES_IF_UNSET) if episodes is None else episodes
+    check_whole_number("episodes", count, 1, MOST_EPISODES)
     check_whole_number("seed", seed, 0)
-    with make_env(settings, 1, workers=0) as sample:
-        copies = evaluation_envs(episodes, sample.spec.compiled)
-    with make_env(settings, copies) as env, torch_threads(settings.torch_threads):
-        yield env, episodes
+    with EvaluationEnvs(saved.settings, count, saved.spec.compiled) as envs:
+        yield lambda team: envs.play(team, count, seed, saved.cut)
 
 
 def named_agents(patterns: str | Sequence[str], spec: EnvSpec) -> list[str]:
@@ -77,10 +130,13 @@ def evaluate_run(
     *,
     episodes: int | None = None,
     which: str = "last",
-    greedy: bool = True,
+    greedy: bool | None = None,
     seed: int = 0,
     env_options: Mapping[str, Any] | None = None,
     random: str | Sequence[str] = (),
+    scenario: Scenario | None = None,
+    compare: bool = False,
+    trust: bool = False,
 ) -> Scores:
     """Play a run's team. With the defaults this repeats the run's final evaluation.
 
@@ -88,20 +144,32 @@ def evaluate_run(
         run: The run folder.
         episodes: By default the run's `eval_episodes`, or 100 if that is 0.
         which: The "last" or the "best" policy.
-        greedy: Take the best actions; otherwise sample them.
+        greedy: Take the best actions, or sample them. By default the team plays as the run evaluated it.
         seed: Chooses the episodes. No training seed gives the same ones.
         env_options: Laid over the options that the run was trained with.
         random: Names or globs of agents that act at random instead.
+        scenario: Played instead of the one that the run names, such as a lambda or a file that has moved.
+        compare: Also play the other way, greedy or sampled, if the team can.
+        trust: Open a run that names code, although this user did not train it.
     """
-    settings, saved = saved_settings(run, env_options), load_team(run, which)
-    with evaluation_env(settings, episodes, seed) as (env, episodes):
-        team, replaced = saved.seated_in(env.spec), named_agents(random, env.spec)
-        trained = evaluate(team, env, episodes, greedy=greedy, seed=seed)
-        if not replaced:
-            return score(trained)
-        played = evaluate(_with_random(team, replaced), env, episodes, greedy=greedy, seed=seed)
-    change = Evaluation(played.agents, played.returns - trained.returns, played.lengths - trained.lengths)
-    return score(played, score(change))
+    with (
+        saved_teams([run], which, scenario, env_options, trust) as saved,
+        playing(saved, episodes, seed) as play,
+    ):
+        team, replaced = saved.teams[0].acting(greedy), named_agents(random, saved.spec)
+
+        def scores_of(team: Team) -> Scores:
+            trained = play(team)
+            if not replaced:
+                return replace(score(trained), greedy=team.is_greedy)
+            played = play(_with_random(team, replaced))
+            change = Evaluation(
+                played.agents, played.returns - trained.returns, played.lengths - trained.lengths
+            )
+            return replace(score(played, score(change)), greedy=team.is_greedy)
+
+        other = scores_of(team.acting(not team.is_greedy)) if compare and team.can_sample else None
+        return replace(scores_of(team), other=other)
 
 
 def _with_random(team: Team, replaced: Sequence[str]) -> Team:

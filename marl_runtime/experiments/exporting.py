@@ -1,12 +1,13 @@
 """`marl export`: one ONNX file for each policy, which takes one step for a batch of agents."""
 
+import copy
 import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,20 +20,23 @@ from marl_runtime.errors import RunError, UsageError
 from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import file_names, write_file
 from marl_runtime.experiments.saved_runs import Folder
-from marl_runtime.networks.encoders import shape_of
+from marl_runtime.networks.encoders import exact_dtype, shape_of
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.recurrent import History
 from marl_runtime.training.run_folder import RunFolder
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.training.saved_team import load_team, masked_agents
 from marl_runtime.training.spaces_json import space_to_json
 from marl_runtime.training.team import Member
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _TRACED_BATCH = 3  # Tracing takes a size of 1 for a constant.
 _CHATTY_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
 
 
-class _GreedyStep(nn.Module):
-    """From `examples`-like tensors, each (B, ...), to the action's leaves and the next memory."""
+class _Step(nn.Module):
+    """From `examples`-like tensors, each (B, ...), to the action, the next memory and the distribution."""
 
     def __init__(self, policy: Policy, masked: bool) -> None:
         super().__init__()
@@ -40,18 +44,23 @@ class _GreedyStep(nn.Module):
         observed = _named_leaves("obs", policy.observation_space)
         self.examples = {name: _zeros(shape_of(leaf), leaf.dtype) for name, leaf in observed.items()}
         self._read_as = {
-            name: torch.int64 if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) else torch.float32
+            name: torch.int64
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+            else exact_dtype(leaf)
             for name, leaf in observed.items()
         }
         self._given_as = [_zeros((), leaf.dtype).dtype for leaf in leaf_spaces(policy.action_space)]
         self.output_names = list(_named_leaves("action", policy.action_space))
         if masked:
             self.examples["action_mask"] = _zeros((sum(mask_parts(policy.action_space)),), bool)
-        if policy.settings.agent_id:
+        if policy.inputs.ids:
             self.examples["agent_id"] = _zeros((), np.int64)
         if policy.core.memory_width:
             self.examples["memory"] = _zeros((policy.core.memory_width,), np.float32)
             self.output_names.append("next_memory")
+        for path, leaf in _named_leaves("", policy.action_space).items():
+            kinds = ("mean", "std") if isinstance(leaf, spaces.Box) else ("probabilities",)
+            self.output_names += [kind + path for kind in kinds]
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         # The policy reads (T, B, A, ...). Here T and A are 1.
@@ -61,32 +70,66 @@ class _GreedyStep(nn.Module):
         outputs, memories = self.policy(obs, given.get("action_mask"), history, given.get("agent_id"))
         leaves = head.for_env(head.greedy(outputs[0, :, 0]))
         action = [leaf.to(dtype) for leaf, dtype in zip(leaves, self._given_as, strict=True)]
-        return [*action, memories[0, :, 0]] if "memory" in given else action
+        distribution = [x for leaf in head.distribution(outputs[0, :, 0]) for x in leaf.values()]
+        return [*action, *([memories[0, :, 0]] if "memory" in given else []), *distribution]
 
 
-def export_run(run: Folder, out: Folder | None = None, *, which: str = "last") -> dict[str, Path]:
+def export_run(
+    run: Folder, out: Folder | None = None, *, which: str = "last", trust: bool = False
+) -> dict[str, Path]:
     """Write the policies into `out`, by default the run's `onnx/`. Returns each agent's file."""
     require_extra("export", "onnx", "onnxscript")
     folder = RunFolder(run)
-    masked = set(folder.read_description()["env"]["masked_agents"])
-    members = [member for member in load_team(run, which).members if member.policy is not None]
+    members = [member for member in load_team(run, which, trust=trust).members if member.policy is not None]
+    masked = masked_agents(folder)
     if not members:
         raise UsageError(f"No agent of {folder.path} has a network to export.")
     home = folder.path / "onnx" if out is None else Path(out).expanduser()
-    names, files = file_names(member.name for member in members), dict[str, Path]()
+    apart = [str(agent) for member in members if _has_default_ids(member) for agent in member.agents]
+    # An agent may have the name of a policy.
+    own = {agent: agent + "_" * any(agent == x.name for x in members) for agent in apart}
+    names = file_names([*(member.name for member in members), *own.values()])
+    contents, files = dict[str, bytes](), dict[str, Path]()
     for member in members:
-        path = write_file(
-            home / f"{names[member.name]}.onnx", _model(member, bool(masked & {*member.agents}))
-        )
-        files |= dict.fromkeys(map(str, member.agents), path)
+        model = _model(member, bool(masked & {*member.agents}))
+        contents[member.name] = model.SerializeToString()
+        for agent, slot in _slots(member).items():
+            if agent in own:
+                contents[own[agent]] = _for_one_agent(model, agent, slot).SerializeToString()
+            files[agent] = home / f"{names[own.get(agent, member.name)]}.onnx"
+    for name, content in contents.items():
+        write_file(home / f"{names[name]}.onnx", content)
     return files
 
 
-def _model(member: Member, masked: bool) -> bytes:
+def _has_default_ids(member: Member) -> bool:
+    """Nobody asked for those, so a program that plays one agent need not know of them."""
+    assert member.policy is not None
+    return bool(member.policy.inputs.ids) and member.policy.settings.agent_id == "auto"
+
+
+def _slots(member: Member) -> dict[str, int]:
+    return dict(zip(map(str, member.agents), member.slots or range(len(member.agents)), strict=True))
+
+
+def _for_one_agent(shared: "ModelProto", agent: str, slot: int) -> "ModelProto":
+    """The same network, with a constant in the place of the input `agent_id`."""
+    from onnx import TensorProto, helper
+
+    model = copy.deepcopy(shared)
+    graph, value = model.graph, helper.make_tensor("slot", TensorProto.INT64, [1], [slot])
+    graph.input.remove(next(given for given in graph.input if given.name == "agent_id"))
+    graph.node.insert(0, helper.make_node("Shape", [graph.input[0].name], ["agent_id_shape"], end=1))
+    graph.node.insert(1, helper.make_node("ConstantOfShape", ["agent_id_shape"], ["agent_id"], value=value))
+    next(fact for fact in model.metadata_props if fact.key == "agents").value = json.dumps({agent: slot})
+    return model
+
+
+def _model(member: Member, masked: bool) -> "ModelProto":
     from onnx.helper import set_model_props
 
     assert member.policy is not None
-    step, batch = _GreedyStep(member.policy, masked).eval(), torch.export.Dim("batch")
+    step, batch = _Step(member.policy, masked).eval(), torch.export.Dim("batch")
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -105,14 +148,14 @@ def _model(member: Member, masked: bool) -> bytes:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of the machine that exported it.
-    slots = member.slots or range(len(member.agents))
     facts = {
-        "agents": dict(zip(map(str, member.agents), slots, strict=True)),
+        "agents": _slots(member),
+        "greedy": member.greedy or not member.can_sample,
         "observation_space": space_to_json(member.observation_space),
         "action_space": space_to_json(member.action_space),
     }
     set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
-    return model.SerializeToString()
+    return model
 
 
 def _named_leaves(name: str, space: Space) -> dict[str, Space]:

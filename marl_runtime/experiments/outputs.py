@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from marl_runtime.errors import RunError
+from marl_runtime.training.run_folder import replacing
 
 _LONGEST_NAME = 120
 
@@ -48,8 +49,6 @@ def make_folder(path: Path) -> None:
 
 def write_file(path: Path, content: bytes) -> Path:
     make_folder(path.parent)
-    try:
-        path.write_bytes(content)
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing(path, comfort="") as file:
+        file.write(content)
     return path

@@ -14,12 +14,11 @@ from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import describe
 from marl_runtime.envs.wrappers.base import VectorWrapper
 from marl_runtime.errors import EnvError, UsageError
+from marl_runtime.experiments.evaluating import saved_teams
 from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import write_file
-from marl_runtime.experiments.saved_runs import Folder, saved_settings
+from marl_runtime.experiments.saved_runs import Folder, Scenario
 from marl_runtime.training.evaluation import evaluate
-from marl_runtime.training.process import torch_threads
-from marl_runtime.training.saved_team import load_team
 from marl_runtime.training.setup import make_env
 
 MOST_FRAMES = 2000
@@ -64,8 +63,14 @@ def render_run(
     which: str = "last",
     seed: int = 0,
     env_options: Mapping[str, Any] | None = None,
+    greedy: bool | None = None,
+    scenario: Scenario | None = None,
+    trust: bool = False,
 ) -> Path:
-    """Film greedy evaluation episodes, one frame a step, into `out`: by default the run's render.gif."""
+    """Film evaluation episodes, one frame a step, into `out`: by default the run's render.gif.
+
+    The other arguments are as in `evaluate_run`.
+    """
     require_extra("report", "PIL")
     path = (Path(run) / "render.gif" if out is None else Path(out)).expanduser()
     if path.suffix.lower() != ".gif":
@@ -74,10 +79,12 @@ def render_run(
     check_whole_number("seed", seed, 0)
     if not 0 <= seconds_per_frame <= _LONGEST_FRAME:
         raise UsageError(f"A frame lasts from 0 to {_LONGEST_FRAME:.0f} seconds, found {seconds_per_frame}.")
-    settings, team = saved_settings(run, env_options), load_team(run, which)
-    with _Filmed(make_env(settings, 1, workers=0, render=True)) as env, torch_threads(settings.torch_threads):
+    with (
+        saved_teams([run], which, scenario, env_options, trust) as saved,
+        _Filmed(make_env(saved.settings, 1, workers=0, render=True)) as env,
+    ):
         try:
-            evaluate(team.seated_in(env.spec), env, episodes, seed=seed)
+            evaluate(saved.teams[0], env, episodes, greedy=greedy, seed=seed, cut=saved.cut)
         except _FilmIsFull:
             logging.getLogger("marl_runtime").warning("The GIF ends at its limit of %d frames.", MOST_FRAMES)
     first, *rest = env.pictures

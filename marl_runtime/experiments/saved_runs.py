@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,9 +10,11 @@ from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import readable
 from marl_runtime.training.config import RunSettings, make_config
 from marl_runtime.training.config_file import read_run_config
+from marl_runtime.training.objects import comparable_reference
 from marl_runtime.training.run_folder import RunFolder
 
 Folder: TypeAlias = str | os.PathLike[str]
+Scenario: TypeAlias = str | Callable[..., Any]
 
 NO_BEARING_ON_RESULTS = ("workers", "threads", "timeout", "checkpoint_seconds")
 
@@ -51,13 +53,16 @@ def natural_order(text: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
-def saved_settings(run: Folder, env_options: Mapping[str, Any] | None = None) -> RunSettings:
-    """The run's settings, with `env_options` laid over those that it was trained with."""
+def saved_settings(
+    run: Folder, env_options: Mapping[str, Any] | None = None, scenario: Scenario | None = None
+) -> RunSettings:
+    """The run's settings, with `env_options` laid over its own, and `scenario` in the place of its own."""
     folder = RunFolder(run)
     folder.read_description()
-    settings = make_config(read_run_config(folder), {"env": env_options or {}}).run
-    if env_options and settings.compiled:
-        # The compiled env may not cover the new options.
+    changes = {"env": env_options or {}} | ({"scenario": scenario} if scenario else {})
+    settings = make_config(read_run_config(folder), changes).run
+    if (env_options or scenario) and settings.compiled:
+        # The compiled env may not cover the new scenario or options.
         return settings.model_copy(update={"compiled": "auto"})
     return settings
 
@@ -87,7 +92,11 @@ def comparable_settings(config: Mapping[str, Any]) -> dict[str, str]:
 def value_text(value: Any) -> str:
     """The same text however the value was spelt: 2e6 is 2000000, and [64, 64] is 64x64."""
     if isinstance(value, Mapping):
-        return ",".join(f"{key}={value_text(inner)}" for key, inner in sorted(value.items()))
+        return ",".join(f"{key}={value_text(inner)}" for key, inner in sorted(value.items(), key=repr))
+    if isinstance(value, str):
+        return comparable_reference(value)
+    if isinstance(value, set):
+        return value_text(sorted(value, key=repr))
     if isinstance(value, list | tuple):
         parts = [
             f"({value_text(x)})" if isinstance(x, list | tuple | Mapping) else value_text(x) for x in value

@@ -4,28 +4,50 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.envs.user_code import HeldCode, holding_code
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.settings import FrozenSettings
 from marl_runtime.training.building import build_team
 from marl_runtime.training.checkpoints import load_checkpoint
+from marl_runtime.training.code_record import CodeRecord, changed_code_error
 from marl_runtime.training.config import Config, make_config
-from marl_runtime.training.config_file import read_config, read_run_config, resolved_toml
+from marl_runtime.training.config_file import (
+    config_text,
+    read_config,
+    read_run_config,
+    resolved_config,
+    scenario_and_config,
+)
 from marl_runtime.training.display import Display
+from marl_runtime.training.key_order import in_key_order
+from marl_runtime.training.literals import options_to_toml
+from marl_runtime.training.opening import opened
+from marl_runtime.training.origins import ORIGIN, named_code, relocatable
 from marl_runtime.training.process import keep_freed_memory, torch_threads
 from marl_runtime.training.run import Observer, Run
-from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder, write_text
-from marl_runtime.training.saved_team import describe_run, described_team, library_versions, load_team
+from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder, reading, write_text
+from marl_runtime.training.saved_team import (
+    describe_run,
+    described_team,
+    library_versions,
+    load_team,
+    read_team,
+)
 from marl_runtime.training.setup import Plan, make_env, make_plan
 from marl_runtime.training.streams import own_streams
-from marl_runtime.training.team import Team
+from marl_runtime.training.team import Member, Team
+from marl_runtime.training.trust import record_as_own
 
 Folder = str | os.PathLike[str]
 _MAY_CHANGE_ON_RESUME = ("steps", "scenario", "device", "workers", "threads", "timeout", "checkpoint_seconds")
@@ -40,6 +62,10 @@ class Result:
     seconds: float
     evaluation: dict[str, float]
     """The final evaluation's metrics, such as `eval/return/mean`."""
+    greedy: bool = True
+    """Whether those are of greedy play, and not of sampled actions."""
+    compared: dict[str, float] = field(default_factory=dict)
+    """Both, as `eval/greedy/return/mean`, `eval/sampled/return/mean` and so on, if the team can sample."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -53,23 +79,27 @@ def train(
     quiet: bool = False,
     dry_run: bool = False,
     observers: Sequence[Observer] = (),
+    trust: bool = False,
     **settings: Any,
 ) -> Result:
     """Train a team, as `marl train` does.
 
     Args:
-        scenario: Anything that `make_vec_env` takes. It may be left to `config`.
+        scenario: Anything that `make_vec_env` takes. It may be left to `config`, or be the config file.
         config: A TOML file, or a dict laid out like one.
         out: The run folder, which must be new or empty. By default a new one under `runs/`.
         quiet: Print nothing but warnings.
         dry_run: Build the team and print it, but neither train nor write.
         observers: Are told how the run goes.
+        trust: Use a `source`, `init_from` or run's `config` that names code, although this user did not train
+            that run.
         **settings: Any key of a config file, such as `algo`, `steps`, `seed`, `env` and `agents`. They win
             over `config`.
     """
+    scenario, config = scenario_and_config(scenario, config)
     named = {} if scenario is None else {"scenario": scenario}
     shown = [*observers] if quiet else [Display(), *observers]
-    return launch(make_config(read_config(config), named | settings), out, shown, dry_run)
+    return launch(make_config(read_config(config, trust), named | settings), out, shown, dry_run, trust)
 
 
 def launch(
@@ -77,51 +107,96 @@ def launch(
     out: Folder | Callable[[], Path] | None,
     observers: Sequence[Observer] = (),
     dry_run: bool = False,
+    trust: bool = False,
 ) -> Result:
     """Start a run. `out` may be a function that claims a folder, called once the config has proved sound."""
     if out is not None and not callable(out) and not dry_run:
         RunFolder(out).require_unused()
-    plan = make_plan(config)
-    text = _config_text(plan)
-    with _built(plan, observers, None) as (run, env_seed):
+    options_to_toml(config.run.env)  # Refuses what cannot be recorded.
+    with holding_code() as code, _built(make_plan(config), code, observers, trust) as (run, env_seed, used):
         if dry_run:
             return Result(Path(), 0, 0.0, {})
+        run.start(env_seed)
         folder = RunFolder(_default_folder(run) if out is None else out() if callable(out) else out)
         with folder.locked():
             folder.require_unused()
-            write_text(folder.config, text)
-            return _train(run, folder, env_seed, None)
+            _write_documents(run, folder, code, {"code": used.to_json(folder.path)})
+            return _train(run, folder)
 
 
-def resume(run: Folder, *, quiet: bool = False, observers: Sequence[Observer] = (), **changes: Any) -> Result:
+def resume(
+    run: Folder,
+    *,
+    quiet: bool = False,
+    observers: Sequence[Observer] = (),
+    trust: bool = False,
+    accept_code_changes: bool = False,
+    **changes: Any,
+) -> Result:
     """Go on with a run from its newest checkpoint, exactly as if it had never stopped.
 
-    `changes` may set `steps`, to train further, and `scenario`, `device`, `workers`, `threads`, `timeout`
-    and `checkpoint_seconds`.
+    Args:
+        run: The run folder.
+        quiet: Print nothing but warnings.
+        observers: Are told how the run goes.
+        trust: Open a run that names code, although this user did not train it.
+        accept_code_changes: Go on although the run's code has been edited.
+        **changes: `steps`, to train further, and `scenario`, `device`, `workers`, `threads`, `timeout` and
+            `checkpoint_seconds`.
     """
-    if fixed := [key for key in changes if key not in _MAY_CHANGE_ON_RESUME]:
+    require_changeable(changes)
+    shown = [*observers] if quiet else [Display(), *observers]
+    with holding_code(), opened(run, trust, "scenario" in changes) as saved, saved.folder.locked():
+        folder, config = saved.folder, read_run_config(saved.folder)
+        plan = make_plan(make_config(config, changes))
+        history, checkpoint = _saved_progress(folder, plan)
+        team = _resumed_team(folder, plan) if checkpoint else None
+        with _built(plan, saved.code, shown, trust, team) as (built, env_seed, used):
+            edits = saved.recorded_code().changes(used, plan.run.scenario == config.get("scenario"))
+            if edits and not accept_code_changes:
+                raise changed_code_error(folder.path, edits)
+            if checkpoint:
+                built.restore(folder, checkpoint)
+                checkpoint.clear()  # It is as large as the buffers.
+            else:
+                built.start(env_seed)
+            if edits and built.step:
+                built.evaluator.forget_best_score()
+                history["earlier_code"].append({"until_step": built.step} | folder.read_description()["code"])
+            with folder.restored_on_failure():
+                folder.result.unlink(missing_ok=True)
+                _write_documents(built, folder, saved.code, {"code": used.to_json(folder.path)} | history)
+                return _train(built, folder)
+
+
+def require_changeable(keys: Iterable[str]) -> None:
+    if fixed := [key for key in keys if key not in _MAY_CHANGE_ON_RESUME]:
         raise UsageError(f"{fixed[0]!r} cannot change on resume; {', '.join(_MAY_CHANGE_ON_RESUME)} can.")
-    folder = RunFolder(run)
-    folder.require_run()
-    with folder.locked():
-        plan, checkpoint, saved = make_plan(make_config(read_run_config(folder), changes)), None, None
-        if folder.description.exists():
-            _warn_of_other_versions(folder.read_description()["libraries"])
-            checkpoint = load_checkpoint(folder)
-        if checkpoint is not None:
-            if plan.run.steps <= checkpoint["step"] - int(plan.run.num_envs):
-                raise UsageError(
-                    f"The run has taken {checkpoint['step']:,} steps; {plan.run.steps:,} is fewer."
-                )
-            saved = folder
-        with _built(plan, [*observers] if quiet else [Display(), *observers], saved) as (built, env_seed):
-            folder.result.unlink(missing_ok=True)
-            write_text(folder.config, _config_text(plan))
-            return _train(built, folder, env_seed, checkpoint)
+
+
+def _saved_progress(folder: RunFolder, plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """What `run.json` keeps from launch to launch, and the checkpoint to go on from."""
+    if not folder.description.exists() or (checkpoint := load_checkpoint(folder)) is None:
+        return {}, None
+    if plan.run.steps <= checkpoint["step"] - int(plan.run.num_envs):
+        raise UsageError(f"The run has taken {checkpoint['step']:,} steps; {plan.run.steps:,} is fewer.")
+    with reading(folder.description):
+        description = folder.read_description()
+        _warn_of_other_versions(description["libraries"])
+        history = {
+            "libraries": description["libraries"],
+            "earlier_code": [*description.get("earlier_code", ())],
+        }
+    return history, checkpoint
 
 
 @contextmanager
-def _built(plan: Plan, observers: Sequence[Observer], saved: RunFolder | None) -> Iterator[tuple[Run, int]]:
+def _built(
+    plan: Plan, code: HeldCode, observers: Sequence[Observer], trust: bool, resumed: Team | None = None
+) -> Iterator[tuple[Run, int, CodeRecord]]:
+    """The run, a seed for its env, and the code that it uses."""
+    config = resolved_config(plan.run, plan.agents)
+    CodeRecord.of(code, named_code(config))  # Workers must start with all of it held.
     device = torch.device(plan.run.device)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UsageError(
@@ -129,34 +204,64 @@ def _built(plan: Plan, observers: Sequence[Observer], saved: RunFolder | None) -
         )
     keep_freed_memory()
     with (
-        make_env(plan.run, int(plan.run.num_envs)) as env,
+        make_env(plan.run, int(plan.run.num_envs)) as made,
         torch_threads(plan.run.torch_threads),
         own_streams(plan.run.seed, device) as env_seed,
     ):
-        team = build_team(
-            plan.agents, env.spec, _resumed_team(saved, plan).seated_in(env.spec) if saved else None
-        )
-        run = Run(plan, env, team, observers)
-        for observer in observers:
-            observer.planned(run)
-        yield run, env_seed
+        load = cache(partial(load_team, trust=trust))
+        resumed = resumed and resumed.seated_in(made.spec)
+        env = in_key_order(made, _trained_members(plan, made.spec, resumed, load))
+        with closing(Run(plan, env, build_team(plan.agents, env.spec, resumed, load), observers)) as run:
+            for observer in observers:
+                observer.planned(run)
+            yield run, env_seed, CodeRecord.of(code, named_code(config))
+
+
+def _trained_members(
+    plan: Plan, spec: EnvSpec, resumed: Team | None, load: Callable[[str], Team]
+) -> dict[AgentID, Member]:
+    """For each agent that begins with saved weights, whose they are."""
+    if resumed:
+        return {agent: resumed.member_of(agent) for agent in spec.agents}
+    members = {}
+    for agent, settings in plan.agents.items():
+        source = getattr(settings, "source", "") or getattr(settings, "init_from", "")
+        name = getattr(settings, "source_agent", "") or str(agent)
+        if source and name in load(source).agents:
+            members[agent] = load(source).member_of(name)
+    return members
 
 
 def _resumed_team(folder: RunFolder, plan: Plan) -> Team:
     """The checkpoint has all weights but the frozen ones, so only those need the policy file."""
     frozen = any(isinstance(settings, FrozenSettings) for settings in plan.agents.values())
-    return load_team(folder.path) if frozen else described_team(folder)
+    return read_team(folder, "last")[0] if frozen else described_team(folder)
 
 
-def _train(run: Run, folder: RunFolder, env_seed: int, checkpoint: dict[str, Any] | None) -> Result:
-    began_with = {"libraries": folder.read_description()["libraries"]} if checkpoint else {}
-    write_text(folder.description, json.dumps(describe_run(run.team, run.env) | began_with, indent=1) + "\n")
-    run.train(folder, env_seed, checkpoint)
-    return Result(folder.path, run.step, run.seconds, run.evaluation)
+def _write_documents(run: Run, folder: RunFolder, code: HeldCode, facts: dict[str, Any]) -> None:
+    """Each is in the trust store before it is in the folder, so that a kill leaves a run that opens."""
+    modules = code.module_paths()
+    config = relocatable(resolved_config(run.settings, run.plan.agents), folder.path, modules)
+    description = describe_run(run.team, run.env) | facts
+    description = relocatable(description, folder.path, modules, always=ORIGIN in config)
+    for path, text, parse in (
+        (folder.config, config_text(config), tomllib.loads),
+        (folder.description, json.dumps(description, indent=1) + "\n", json.loads),
+    ):
+        record_as_own(parse(text), folder.path)
+        write_text(path, text)
 
 
-def _config_text(plan: Plan) -> str:
-    return resolved_toml(plan.run, {str(agent): settings for agent, settings in plan.agents.items()})
+def _train(run: Run, folder: RunFolder) -> Result:
+    run.train(folder)
+    return Result(
+        folder.path,
+        run.step,
+        run.seconds,
+        run.evaluation,
+        run.evaluator.manner.greedy,
+        run.evaluator.compared,
+    )
 
 
 def _default_folder(run: Run) -> Path:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 from pydantic import Field, ValidationError
 
 from marl_runtime.envs.references import absolute_reference
@@ -13,11 +14,9 @@ from marl_runtime.learners.settings import Auto, Count, Positive, Rate
 from marl_runtime.networks.settings import ANY_CASE, Settings
 from marl_runtime.training.algorithms import AGENT_KEYS, algorithm_name
 from marl_runtime.training.objects import reference_to
+from marl_runtime.training.origins import FOLDER_KEYS, ORIGIN, REFERENCE_KEYS
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
-
-_REFERENCE_KEYS = ("scenario", "wrapper", "encoder", "function")
-_FOLDER_KEYS = ("source", "init_from")
 
 
 class RunSettings(Settings):
@@ -46,13 +45,16 @@ class RunSettings(Settings):
     eval_interval: Count | Auto = "auto"
     """Env steps between evaluations; 0 keeps only the last. `"auto"`: a tenth of the run, at least 25,000."""
     eval_episodes: Annotated[Count, Field(le=1_000_000)] | Auto = "auto"
-    """Greedy episodes in each evaluation; 0 turns them off. `"auto"`: 1,000 compiled or 20 plain ones."""
+    """Episodes in each evaluation; 0 turns them off. `"auto"`: 1,000 compiled or 20 plain ones."""
+    eval_actions: Annotated[Literal["auto", "greedy", "sampled"], ANY_CASE] = "auto"
+    """How the team plays when it is evaluated or loaded. `"auto"` is greedy where that harms no agent."""
     checkpoint_seconds: Rate = 30.0
     """Seconds between checkpoints; 0 saves at every step. Slow saves stretch it, to stay under 2%."""
     wrapper: str = ""
     """`module:name` or `file.py:name` of a function that takes the vector env and returns it wrapped."""
     env: dict[str, Any] = Field(default_factory=dict)
-    """Options for the scenario. TOML has no None, so write the string `"None"`."""
+    """Options for the scenario. TOML has no None, so write the string `"None"`. A tuple is
+    `{ python = "(1, 2)" }`."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,10 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
     rules = []
     for layer in layers:
         values = anchored(layer, Path.cwd())
-        values.pop("format", None)
+        for key in ("format", ORIGIN):  # A run's own config.toml has these.
+            values.pop(key, None)
         options, tables = _table(values.pop("env", {}), "env"), _table(values.pop("agents", {}), "agents")
-        run["env"] |= {key: None if _is_none(value) else value for key, value in options.items()}
+        run["env"] |= {key: _option(value) for key, value in options.items()}
         run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}
         rules.append(_rule(None, values))
         rules += [_rule(str(name), _table(table, f"agents.{name}")) for name, table in tables.items()]
@@ -105,12 +108,12 @@ def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key, value in layer.items():
         if key == "agents" and isinstance(value, Mapping):
             values[key] = {n: anchored(t, folder) if isinstance(t, Mapping) else t for n, t in value.items()}
-        elif key in _REFERENCE_KEYS and callable(value):
+        elif key in REFERENCE_KEYS and callable(value):
             values[key] = reference_to(value)
-        elif key in _REFERENCE_KEYS and isinstance(value, str):
+        elif key in REFERENCE_KEYS and isinstance(value, str):
             if _exists(folder, value.strip().rpartition(":")[0]):
                 values[key] = absolute_reference(value, folder)
-        elif key in _FOLDER_KEYS and value and (isinstance(value, str) or hasattr(value, "__fspath__")):
+        elif key in FOLDER_KEYS and value and (isinstance(value, str) or hasattr(value, "__fspath__")):
             path = Path(value).expanduser()
             values[key] = str((folder / path).resolve() if _exists(folder, path) else path)
     return values
@@ -120,8 +123,13 @@ def _exists(folder: Path, path: str | Path) -> bool:
     return (folder / Path(path).expanduser()).exists()
 
 
-def _is_none(value: Any) -> bool:
-    return isinstance(value, str) and value == "None"
+def _option(value: Any) -> Any:
+    """As it will be read back, so that the run begins with what it would resume with."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in (list, tuple):
+        return type(value)(inner if isinstance(inner, str) else _option(inner) for inner in value)
+    return None if isinstance(value, str) and value == "None" else value
 
 
 def _table(value: Any, name: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from marl_runtime.terminal import text_console
 from marl_runtime.training.algorithms import ALGORITHMS
 from marl_runtime.training.metrics import Record
 from marl_runtime.training.run import Observer, Run
+from marl_runtime.training.team import Manner
 
 _SECONDS_PER_LINE = 5.0
 _MOST_AGENTS_SHOWN = 12
@@ -86,13 +87,24 @@ class Display(Observer):
         if scores := run.evaluation:
             names = ["mean", "team", *run.env.spec.agents[:_MOST_AGENTS_SHOWN]]
             listed = ", ".join(f"{name} {scores[f'eval/return/{name}']:.2f}" for name in names)
+            manner, episodes = run.evaluator.manner, f"{run.settings.eval_episodes:,} episodes"
+            episodes += f" of {manner.cut:,} steps" if manner.cut else ""
             self._console.print(
-                f"Greedy return over {run.settings.eval_episodes:,} episodes: {listed}", soft_wrap=True
+                f"{manner.actions.capitalize()} return over {episodes}: {listed}", soft_wrap=True
             )
+            other = Manner(not manner.greedy).actions
+            if compared := run.evaluator.compared:
+                listed = ", ".join(f"{name} {compared[f'eval/{other}/return/{name}']:.2f}" for name in names)
+                self._console.print(f"With {other} actions instead: {listed}", soft_wrap=True)
 
     def _status(self, run: Run) -> str:
         parts = [f"step {run.step:,}", f"{run.step / run.seconds:,.0f} steps/s"]
-        shown = {"return/mean": "return", "eval/return/mean": "eval"}
+        training = (
+            {"return/mean": "return"}
+            if "return/mean" in self._latest
+            else {"reward_rate/mean": "reward/step"}
+        )
+        shown = training | {"eval/return/mean": "eval"}
         return "  ".join(
             parts + [f"{name} {self._latest[key]:.2f}" for key, name in shown.items() if key in self._latest]
         )

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,12 +10,17 @@ import torch
 from marl_runtime.envs.contract import AgentID, VectorEnv
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.learners.base import Context
+from marl_runtime.training.config import RunSettings
+from marl_runtime.training.key_order import in_key_order
 from marl_runtime.training.metrics import Record, return_metrics
 from marl_runtime.training.runner import advance, start
+from marl_runtime.training.setup import make_env
 from marl_runtime.training.streams import own_streams
 from marl_runtime.training.team import Team
 
 _SEED_OFFSET = 2**63  # Above every training seed.
+CHOOSING_SEED = 2**127
+"""For the episodes that decide how a team plays. It is above the seed of any that are reported."""
 _CPU = torch.device("cpu")
 LONGEST_EPISODE = 10_000
 """Where an env states no time limit, an episode is cut here: a greedy policy may never end it."""
@@ -27,13 +33,37 @@ class Evaluation:
     """(episodes, agents)."""
     lengths: np.ndarray
 
-    def metrics(self) -> Record:
-        return return_metrics(self.agents, self.returns.mean(0), float(self.lengths.mean()), "eval/")
+    def metrics(self, prefix: str = "eval/") -> Record:
+        return return_metrics(self.agents, self.returns.mean(0), float(self.lengths.mean()), prefix)
 
 
-def evaluation_envs(episodes: int, compiled: bool) -> int:
-    """How many envs to play on. It decides which episodes are played, so all evaluations use this."""
-    return min(episodes, 500 if compiled else 10)
+class EvaluationEnvs:
+    """The envs of a run's evaluations. Their number decides which episodes are played."""
+
+    def __init__(
+        self, settings: RunSettings, episodes: int, compiled: bool, device: torch.device = _CPU
+    ) -> None:
+        self.copies = min(episodes, 500 if compiled else 10)
+        self._settings, self._device = settings, device
+        self._env: VectorEnv | None = None
+
+    def play(self, team: Team, episodes: int, seed: int, cut: int | None) -> Evaluation:
+        self._env = self._env or make_env(self._settings, self.copies)
+        played = evaluate(team, self._env, episodes, seed=seed, device=self._device, cut=cut)
+        if self._env.carries_state:  # Or a curriculum would move on from play to play.
+            self.close()
+        return played
+
+    def close(self) -> None:
+        if self._env is not None:
+            self._env.close()
+        self._env = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def evaluate(
@@ -41,24 +71,32 @@ def evaluate(
     env: VectorEnv,
     episodes: int,
     *,
-    greedy: bool = True,
+    greedy: bool | None = None,
     seed: int = 0,
     device: torch.device = _CPU,
+    cut: int | None = None,
 ) -> Evaluation:
-    """Each env plays a set number of episodes; taking the first to finish would favour short ones."""
+    """Each env plays a set number of episodes; taking the first to finish would favour short ones.
+
+    By default each member acts in its own way. `cut` is the length of an episode, for an env that never ends.
+    """
+    env = in_key_order(env, {agent: member for member in team.members for agent in member.agents})
     spec, counted = env.spec, EpisodeStatistics(env, keep=0)
-    players = team.players(Context(spec, env.num_envs, device=device), greedy)
+    players = team.acting(greedy).players(Context(spec, env.num_envs, device=device))
     returns, lengths = np.zeros((episodes, len(spec.agents))), np.zeros(episodes)
     rows = np.arange(env.num_envs)  # The episode that each env is playing.
     # A turn-based env's limit counts rounds, and a step is one move.
-    limit, waited = max((spec.max_steps or 0) * len(spec.agents), LONGEST_EPISODE), 0
+    limit, waited = cut or max((spec.max_steps or 0) * len(spec.agents), LONGEST_EPISODE), 0
     with own_streams(_SEED_OFFSET + seed, device) as env_seed:
         start(counted, players, env_seed)
         while rows.min() < episodes:
             advance(counted, players)
             finished, waited = counted.finished, waited + 1
             if finished is None and waited >= limit:
-                logging.getLogger("marl_runtime").warning("Evaluation cut episodes off at %d steps.", waited)
+                if not cut and seed < CHOOSING_SEED:
+                    logging.getLogger("marl_runtime").warning(
+                        "Evaluation cut episodes off at %d steps.", waited
+                    )
                 finished, env_seed = counted.finish(np.arange(env.num_envs)), env_seed + 1
                 start(counted, players, env_seed)
             if finished is not None and (wanted := rows[finished.envs] < episodes).any():

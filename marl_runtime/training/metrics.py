@@ -14,7 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.errors import RunError
-from marl_runtime.training.run_folder import RunFolder, writing
+from marl_runtime.training.run_folder import RunFolder, reading, writing
 
 Record = dict[str, Any]
 
@@ -43,8 +43,10 @@ class MetricsLog:
         self._path = folder.metrics
         with writing(self._path):
             self._lines = self._path.open("ab")
-            self._lines.truncate(min(size, self._lines.tell()))
+            # A copy of a run, or a power cut, may have left the file shorter, and ending in half a line.
+            self._lines.truncate(self._path.read_bytes().rfind(b"\n", 0, size) + 1)
             self._events = RecordWriter(folder.events.open("wb"))
+        with reading(self._path), writing(self._path):
             earlier = read_metrics(self._path)
             self._began = time.time() - (earlier[-1]["seconds"] if earlier else 0)
             self._write_event(file_version="brain.Event:2", wall_time=self._began)

@@ -1,20 +1,23 @@
 """`load_policy`: a saved team that plays one plain PettingZoo env."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
-from marl_runtime.envs.masks import mask_parts, read_action_mask
+from marl_runtime.envs.masks import declared_part, mask_parts, read_action_mask
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
+from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import Mismatch, as_numbers, layout, require, split
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.base import Context, Learner
 from marl_runtime.training.run_folder import RunFolder
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.training.saved_team import load_team, masked_agents
 from marl_runtime.training.team import Team
 
 _PRESENT = np.ones(1, bool)
@@ -23,8 +26,11 @@ _PRESENT = np.ones(1, bool)
 class PlayingTeam:
     """Keeps each agent's recurrent memory, which moves on whenever that agent is asked to act."""
 
-    def __init__(self, team: Team, masked_agents: frozenset[str], greedy: bool) -> None:
+    def __init__(self, team: Team, masked_agents: frozenset[str], seed: int | None) -> None:
+        """With no `seed`, sampled actions come from torch's global stream."""
         self.agents = team.agents
+        self.greedy = team.is_greedy
+        self._stream = None if seed is None else torch.Generator().manual_seed(seed).get_state()
         members = {agent: team.member_of(agent) for agent in self.agents}
         observation_spaces = {agent: member.observation_space for agent, member in members.items()}
         action_spaces = {agent: member.action_space for agent, member in members.items()}
@@ -34,7 +40,7 @@ class PlayingTeam:
         )
         self._masked_in_training = masked_agents
         self._players: dict[AgentID, Learner] = {
-            agent: member.only([agent]).player(Context(self._spec, 1), greedy)
+            agent: member.only([agent]).player(Context(self._spec, 1), member.greedy)
             for agent, member in members.items()
         }
 
@@ -52,7 +58,21 @@ class PlayingTeam:
         known = [agent for agent in observations if str(agent) in self._players]
         if observations and not known:
             raise unknown_name("agent", next(iter(observations)), self.agents)
-        return {agent: self._act(agent, observations[agent], infos) for agent in known}
+        with self._own_stream():
+            return {agent: self._act(agent, observations[agent], infos) for agent in known}
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        if self._stream is None:
+            yield
+            return
+        callers = torch.get_rng_state()
+        torch.set_rng_state(self._stream)
+        try:
+            yield
+        finally:
+            self._stream = torch.get_rng_state()
+            torch.set_rng_state(callers)
 
     def _act(self, agent: AgentID, obs: Any, infos: Mapping[AgentID, Any] | None) -> Any:
         name = str(agent)
@@ -63,7 +83,8 @@ class PlayingTeam:
                 f"Agent {agent!r} was trained with action masks. Pass the infos: act(obs, infos)."
             )
         mask = np.ones(sum(mask_parts(space)), bool) if mask is None else mask
-        batch = _batch_of_one(name, self._spec.observation_spaces[name], obs)
+        observed = self._spec.observation_spaces[name]
+        batch = _batch_of_one(name, observed, declared_part(observed, obs))
         present: dict[AgentID, np.ndarray] = {name: _PRESENT}
         frame = Frame({name: batch}, present, present, {name: mask[None] if mask.size else None}, None)
         rows = zip(leaf_spaces(space), leaves(space, self._players[name].act(frame)[name]), strict=True)
@@ -84,7 +105,25 @@ def _single(space: Space, batch: np.ndarray) -> Any:
     return int(batch[0]) if isinstance(space, spaces.Discrete) else np.array(batch[0], space.dtype)
 
 
-def load_policy(run: str | os.PathLike[str], which: str = "last", *, greedy: bool = True) -> PlayingTeam:
-    """The "last" or "best" team of a run folder. It takes the best actions, or samples unless `greedy`."""
-    masked = frozenset(RunFolder(run).read_description()["env"]["masked_agents"])
-    return PlayingTeam(load_team(run, which), masked, greedy)
+def load_policy(
+    run: str | os.PathLike[str],
+    which: str = "last",
+    *,
+    greedy: bool | None = None,
+    seed: int | None = None,
+    trust: bool = False,
+) -> PlayingTeam:
+    """The team of a run folder.
+
+    Args:
+        run: The run folder.
+        which: The "last" or the "best" policy.
+        greedy: Take the best actions, or sample them. By default the team plays as the run evaluated it.
+        seed: Of the team's own random stream; 0 by default. With `greedy=False` and no seed, the team draws
+            from torch's global stream instead.
+        trust: Open a run that names code, although this user did not train it.
+    """
+    if seed is not None or greedy is not False:
+        seed = check_whole_number("seed", seed or 0, 0, 2**63)
+    team = load_team(run, which, trust=trust).acting(greedy)
+    return PlayingTeam(team, masked_agents(RunFolder(run)), seed)

@@ -6,29 +6,30 @@ import math
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
-import numpy as np
 import torch
 
 from marl_runtime.envs.contract import Step, VectorEnv
-from marl_runtime.envs.placement import usable_cores
 from marl_runtime.envs.wording import name_agents
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.errors import Interrupted, RunError
 from marl_runtime.learners.base import Context
+from marl_runtime.machine import usable_cores
 from marl_runtime.training.building import build_learners
-from marl_runtime.training.checkpoints import save_checkpoint
-from marl_runtime.training.evaluation import evaluate, evaluation_envs
-from marl_runtime.training.metrics import MetricsLog, Record, return_metrics
+from marl_runtime.training.checkpoints import save_checkpoint, set_damaged_aside
+from marl_runtime.training.evaluator import Evaluator
+from marl_runtime.training.metrics import MetricsLog, Record
+from marl_runtime.training.migrations import learning
 from marl_runtime.training.process import deferred_stops
 from marl_runtime.training.run_folder import RunFolder, write_text
 from marl_runtime.training.runner import advance, start
-from marl_runtime.training.setup import Plan, make_env
+from marl_runtime.training.saved_team import save_policies
+from marl_runtime.training.setup import Plan
 from marl_runtime.training.streams import restore_streams, save_streams
-from marl_runtime.training.team import Team
-from marl_runtime.training.tensor_files import write_tensors
+from marl_runtime.training.team import Manner, Team
+from marl_runtime.training.training_returns import TrainingReturns
 
 _MOST_AUTO_THREADS = 4
 _TRAINING_PER_SAVE = 50  # Seconds of training for each second of saving.
@@ -70,42 +71,52 @@ class Run:
         """Each learner, with the members that it acts for."""
         self.learners = [learner for learner, _ in self.duties]
         self.step, self.is_finished = 0, False
-        self.evaluation: Record = {}
-        """The latest."""
-        self._best: dict[str, Any] = {}
-        self._totals = np.zeros(len(env.spec.agents) + 2)  # Since the last line: returns, steps, episodes.
+        self.evaluator = Evaluator(plan.run, env.spec, team, self.device)
+        self._returns = TrainingReturns(self.env)
         self._began = time.perf_counter()
-        self._cleanup = ExitStack()
-        self._eval_env: VectorEnv | None = None
+        self._log_size: int | None = None
+
+    @property
+    def evaluation(self) -> Record:
+        """The latest."""
+        return self.evaluator.scores
 
     @property
     def seconds(self) -> float:
         """Spent on this run, earlier sittings included."""
         return time.perf_counter() - self._began
 
-    def train(self, folder: RunFolder, env_seed: int, checkpoint: dict[str, Any] | None) -> None:
+    def start(self, env_seed: int) -> None:
+        """Either this or `restore` comes before `train`. Neither writes anything."""
+        start(self.env, self.learners, env_seed)
+
+    def train(self, folder: RunFolder) -> None:
         self.folder = folder
-        with self._cleanup, deferred_stops() as stops:
-            for learner in self.learners:
-                self._cleanup.callback(learner.close)
-            if checkpoint is None:
-                start(self.env, self.learners, env_seed)
-            else:
-                self._restore(checkpoint)
-            self._log = MetricsLog(folder, checkpoint["log_size"] if checkpoint else 0)
-            self._cleanup.callback(self._log.close)
-            if checkpoint is None:
+        with ExitStack() as cleanup, deferred_stops() as stops:
+            self._log = cleanup.enter_context(closing(MetricsLog(folder, self._log_size or 0)))
+            if self._log_size is None:
                 self._save()
             else:
-                checkpoint.clear()  # It is as large as the buffers.
+                set_damaged_aside(folder, self.step)
             for observer in self._observers:
                 observer.started(self)
-                self._cleanup.callback(observer.stopped, self)
+                cleanup.callback(observer.stopped, self)
             self._loop(stops)
             self._warn_of_untrained()
-            result = {"step": self.step, "seconds": self.seconds} | self.evaluation
-            write_text(folder.result, json.dumps(result, indent=2) + "\n")
+            result = {"step": self.step, "seconds": self.seconds, "actions": self.evaluator.manner.actions}
+            write_text(
+                folder.result, json.dumps(result | self.evaluation | self.evaluator.compared, indent=2) + "\n"
+            )
             self.is_finished = True
+
+    def save_last_policies(self) -> None:
+        save_policies(self.folder, "last", self.team.weights(), self.evaluator.manner)
+
+    def close(self) -> None:
+        with ExitStack() as cleanup:
+            cleanup.callback(self.evaluator.close)
+            for learner in self.learners:
+                cleanup.callback(learner.close)
 
     def _loop(self, stops: list[int]) -> None:
         next_save, next_tick = self.seconds + self.settings.checkpoint_seconds, 0.0
@@ -137,8 +148,7 @@ class Run:
     def _advance(self) -> None:
         self.last_step = advance(self.env, self.learners)
         self.step += self.env.num_envs
-        if finished := self.env.finished:
-            self._totals += [*finished.returns.sum(0), finished.steps.sum(), len(finished.envs)]
+        self._returns.add(self.last_step)
         evaluates = bool(self.settings.eval_episodes) and self._is_due(self.settings.eval_interval)
         if evaluates or self._is_due(self.settings.log_interval):
             self._write_line(evaluates)
@@ -147,71 +157,56 @@ class Run:
         return self.step >= self.settings.steps or bool(interval and self.step % interval < self.env.num_envs)
 
     def _write_line(self, evaluates: bool) -> None:
-        record: Record = {}
-        if episodes := int(self._totals[-1]):
-            means = self._totals / episodes
-            record = {"episodes": episodes} | return_metrics(self.env.spec.agents, means[:-2], means[-2])
-            self._totals[:] = 0
+        record = self._returns.line(self.step)
         for learner in self.learners:
             record |= {f"train/{name}": float(number) for name, number in learner.logged.items()}
         if bad := [name for name, number in record.items() if not math.isfinite(number)]:
             raise self._diverged(f"{bad[0]} is {record[bad[0]]}")
         if evaluates:
-            record |= self._evaluate()
+            record |= self.evaluator.evaluate(self.step, self._returns.has_seen_an_end)
         record = {"step": self.step, "seconds": round(self.seconds, 3)} | record
         self._log.write(record)
         for observer in self._observers:
             observer.logged(self, record)
-
-    def _evaluate(self) -> Record:
-        episodes = int(self.settings.eval_episodes)
-        if self._eval_env is None:
-            copies = evaluation_envs(episodes, self.env.spec.compiled)
-            self._eval_env = self._cleanup.enter_context(make_env(self.settings, copies))
-        self.evaluation = evaluate(self.team, self._eval_env, episodes, device=self.device).metrics()
-        learning = [
-            agent for learner, members in self.duties if learner.learns for m in members for agent in m.agents
-        ]
-        score = sum(self.evaluation[f"eval/return/{agent}"] for agent in learning)
-        if not self._best or score >= self._best["score"]:
-            self._best = {"score": score, "step": self.step, "weights": self.team.weights()}
-        return self.evaluation
 
     def _save(self) -> None:
         weights = self.team.weights()
         finite = all(x.isfinite().all() for policy in weights.values() for x in policy.values())
         if not finite or not all(x.isfinite() for learner in self.learners for x in learner.logged.values()):
             raise self._diverged("a weight or a loss is not finite")
-        write_tensors(self.folder.policy("last"), weights)
-        write_tensors(self.folder.policy("best"), self._best.get("weights", weights))
+        manner, best = self.evaluator.manner, self.evaluator.best
+        save_policies(self.folder, "last", weights, manner)
+        save_policies(
+            self.folder, "best", best.get("weights", weights), Manner(**best["manner"]) if best else manner
+        )
         state = {
             "step": self.step,
             "seconds": self.seconds,
             "log_size": self._log.sync(),
-            "totals": self._totals,
-            "evaluation": self.evaluation,
-            "best": self._best,
+            "returns": self._returns.state_dict(),
+            **self.evaluator.state_dict(),
             "env": self.env.snapshot(),
             "learners": [learner.state_dict() for learner in self.learners],
             "streams": save_streams(self.device),
         }
         save_checkpoint(self.folder, self.step, state)
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.step, self.evaluation, self._best = state["step"], state["evaluation"], state["best"]
-        self._totals[:] = state["totals"]
-        migrate = state.get("migrate_learner")
+    def restore(self, folder: RunFolder, state: dict[str, Any]) -> None:
         try:
+            self.step, self._log_size = state["step"], state["log_size"]
+            self.evaluator.load_state_dict(state)
+            self._returns.load_state_dict(state["returns"])
             for learner, saved in zip(self.learners, state["learners"], strict=True):
-                learner.load_state_dict(migrate(saved, learner) if migrate else saved)
+                learner.load_state_dict(
+                    learning.learner_state(saved, learner) if state["format"] == 1 else saved
+                )
         except (KeyError, ValueError, RuntimeError) as error:
-            raise RunError(
-                f"The checkpoint does not fit {self.folder.config}. Was it edited? {error}"
-            ) from None
+            raise RunError(f"The checkpoint does not fit {folder.config}. Was it edited? {error}") from None
         if not self.env.restore(state["env"]):
             logging.getLogger("marl_runtime").warning(
                 "%s does not repeat an episode from its seed and actions, so the run goes on with fresh "
-                "episodes. It will differ from one that was never stopped.",
+                "episodes. It will differ from one that was never stopped. Whatever the env carries between "
+                "episodes starts over too, unless it has state_dict and load_state_dict.",
                 self.env.spec.name,
             )
             for learner in self.learners:

@@ -1,28 +1,35 @@
 """A team in a run folder: its description in `run.json`, and its weights in `policies/`."""
 
 import os
+from dataclasses import asdict
 from importlib.metadata import version
 from platform import python_version
 from typing import Any
 
 import torch
 
+import marl_runtime
 from marl_runtime.envs.contract import VectorEnv
 from marl_runtime.errors import RunError
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.settings import NetworkSettings
 from marl_runtime.training.algorithms import ALGORITHMS
+from marl_runtime.training.code_record import CodeRecord
 from marl_runtime.training.migrations import FORMAT, format_1
-from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.training.opening import opened
+from marl_runtime.training.origins import named_code
+from marl_runtime.training.run_folder import RunFolder, reading
 from marl_runtime.training.spaces_json import space_from_json, space_to_json
-from marl_runtime.training.team import Member, Team
-from marl_runtime.training.tensor_files import read_tensors
+from marl_runtime.training.team import Manner, Member, Team
+from marl_runtime.training.tensor_files import read_tensors, write_tensors
 
-_LIBRARIES = ("marl-runtime", "torch", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
+_LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
 
 
 def library_versions() -> dict[str, str]:
-    return {"python": python_version()} | {name: version(name) for name in _LIBRARIES}
+    return {"python": python_version(), "marl-runtime": marl_runtime.__version__} | {
+        x: version(x) for x in _LIBRARIES
+    }
 
 
 def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
@@ -42,26 +49,46 @@ def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
     }
 
 
-def load_team(run: str | os.PathLike[str], which: str = "last") -> Team:
+def save_policies(folder: RunFolder, which: str, weights: dict[str, Any], manner: Manner) -> None:
+    write_tensors(folder.policy(which), weights, manner=asdict(manner))
+
+
+def load_team(run: str | os.PathLike[str], which: str = "last", *, trust: bool = False) -> Team:
     """The team of a run, on the CPU, with its agents named by text. `which` is "last" or "best"."""
-    folder = RunFolder(run)
+    with opened(run, trust) as saved:
+        team, _ = read_team(saved.folder, which)
+        now = CodeRecord.of(saved.code, named_code(saved.folder.read_description()))
+        saved.warn_of(saved.recorded_code().limited_to(now).changes(now))
+    return team
+
+
+def read_team(folder: RunFolder, which: str) -> tuple[Team, Manner]:
+    """The same for a run that has been `opened`. The team acts in the manner that it was evaluated in."""
     team, path = described_team(folder), folder.policy(which)
     if not path.exists():
         raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
-    weights = read_tensors(path, format_1.policies)
+    weights, notes = read_tensors(path, format_1.policies)
     for member in team.members:
         if member.policy is not None:
             try:
                 member.policy.load_state_dict(weights[member.name])
             except (KeyError, TypeError, RuntimeError) as error:
                 raise RunError(f"{path} does not fit policy {member.name!r} of its run: {error}") from None
-    return team
+    with reading(path):
+        manner = Manner(**notes.get("manner", {}))
+    return team.acting(manner.greedy), manner
 
 
 def described_team(folder: RunFolder) -> Team:
     """The team of a run, with untrained weights."""
-    with torch.random.fork_rng([]):  # Drawing weights that are about to be replaced must disturb nobody.
+    # Drawing weights that are about to be replaced must disturb nobody.
+    with torch.random.fork_rng([]), reading(folder.description):
         return Team([_rebuild(member) for member in folder.read_description()["members"]])
+
+
+def masked_agents(folder: RunFolder) -> frozenset[str]:
+    with reading(folder.description):
+        return frozenset(folder.read_description()["env"]["masked_agents"])
 
 
 def _describe(member: Member) -> dict[str, Any]:

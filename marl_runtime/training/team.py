@@ -4,16 +4,30 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gymnasium import Space
+from gymnasium import Space, spaces
 from torch import Tensor
 
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.references import load_reference
+from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.base import Context, Group, Learner
 from marl_runtime.learners.fixed import PolicyPlayer, RandomPlayer, ScriptedPlayer
-from marl_runtime.learners.settings import AgentSettings, ScriptedSettings
+from marl_runtime.learners.settings import AgentSettings, FrozenSettings, LearningSettings, ScriptedSettings
 from marl_runtime.networks.policy import Policy
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a run's team was evaluated, which is how it plays by default. It is saved with the weights."""
+
+    greedy: bool = True
+    cut: int | None = None
+    """The length of an episode, where the env never ends one."""
+
+    @property
+    def actions(self) -> str:
+        return "greedy" if self.greedy else "sampled"
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,20 @@ class Member:
     policy: Policy | None = None
     slots: tuple[int, ...] | None = None
     """The agents' places among those that the policy was trained for, if they are not just those."""
+    greedy: bool = True
+    """Whether it takes its best action when it plays, rather than sample one."""
+
+    @property
+    def learns(self) -> bool:
+        return isinstance(self.settings, LearningSettings)
+
+    @property
+    def can_sample(self) -> bool:
+        """Action values and DDPG's continuous actions have no distribution."""
+        if self.policy is None or self.policy.kind == "values":
+            return False
+        has_choices = not all(isinstance(leaf, spaces.Box) for leaf in leaf_spaces(self.action_space))
+        return has_choices or self.policy.kind != "squashed"
 
     def only(self, agents: Iterable[AgentID]) -> "Member":
         """The same way of acting, for some of its agents."""
@@ -91,9 +119,28 @@ class Team:
                 member.require_spaces(agent, spec)
         return Team(members)
 
-    def players(self, context: Context, greedy: bool = True) -> list[Learner]:
+    @property
+    def is_greedy(self) -> bool:
+        return all(member.greedy or not member.can_sample for member in self.members)
+
+    @property
+    def can_sample(self) -> bool:
+        return not self.acting(False).is_greedy
+
+    def acting(self, greedy: bool | None) -> "Team":
+        """Greedily or by sampling; None changes nothing. A greedy frozen opponent stays greedy."""
+        if greedy is None:
+            return self
+        learns = any(member.learns for member in self.members)
+
+        def stays_greedy(member: Member) -> bool:
+            return learns and isinstance(member.settings, FrozenSettings) and member.settings.greedy
+
+        return Team([replace(member, greedy=greedy or stays_greedy(member)) for member in self.members])
+
+    def players(self, context: Context) -> list[Learner]:
         """Actors that never learn, for evaluation. They share the policies' weights."""
-        return [member.player(context, greedy) for member in self.members]
+        return [member.player(context, member.greedy) for member in self.members]
 
     def weights(self) -> dict[str, dict[str, Tensor]]:
         """A copy on the CPU, by policy."""

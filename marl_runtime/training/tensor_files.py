@@ -40,6 +40,8 @@ def _pack(value: Any) -> Any:
 
 
 def _unpack(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.clone()  # Optimisers keep what they are given, and Windows cannot delete a mapped file.
     if isinstance(value, dict) and _ARRAY in value:
         flat, dtype, shape = value[_ARRAY]
         return (flat.numpy().view(dtype) if len(flat) else np.empty(0, dtype)).reshape(shape)
@@ -48,9 +50,9 @@ def _unpack(value: Any) -> Any:
     return type(value)(map(_unpack, value)) if isinstance(value, list | tuple) else value
 
 
-def _save(value: dict[str, Any], file: IO[bytes]) -> None:
+def _save(value: dict[str, Any], notes: dict[str, Any], file: IO[bytes]) -> None:
     marked = OrderedDict(_pack(value))
-    vars(marked)["format"] = FORMAT  # Not a key, since a policy file's keys are the policies' names.
+    vars(marked).update(notes, format=FORMAT)  # Not as keys: those of a policy file are the policies' names.
     try:
         torch.save(marked, file)
     except RuntimeError as error:
@@ -60,12 +62,13 @@ def _save(value: dict[str, Any], file: IO[bytes]) -> None:
         raise
 
 
-def write_tensors(path: Path, value: dict[str, Any]) -> None:
+def write_tensors(path: Path, value: dict[str, Any], **notes: Any) -> None:
     with replacing(path) as file:
-        _save(value, file)
+        _save(value, notes, file)
 
 
-def read_tensors(path: Path, from_format_1: Callable[[Any], Any]) -> Any:
+def read_tensors(path: Path, from_format_1: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
+    """The value in the present format, and the notes. Their `format` is the one that the file has."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:  # Torch itself does not check the sums that it writes.
@@ -75,4 +78,5 @@ def read_tensors(path: Path, from_format_1: Callable[[Any], Any]) -> Any:
     except _DAMAGE as error:
         reason = "it holds more than weights" if isinstance(error, pickle.UnpicklingError) else str(error)
         raise RunError(f"Cannot read {path}: {reason.rstrip('.')}.") from None
-    return migrated(value, getattr(marked, "format", 1), from_format_1, path)
+    notes = {"format": 1} | getattr(marked, "__dict__", {})
+    return migrated(value, notes["format"], from_format_1, path), notes

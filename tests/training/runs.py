@@ -41,3 +41,7 @@ def learned_by(run):
     """Weights, optimisers, targets, buffers and random streams."""
     state = load_checkpoint(RunFolder(run))
     return comparable({key: state[key] for key in ("step", "learners", "streams")})
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in RunFolder(run).path.rglob("*") if path.is_file()}

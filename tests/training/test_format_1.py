@@ -14,8 +14,9 @@ from marl_runtime.experiments.exporting import export_run
 from marl_runtime.experiments.reports import write_report
 from marl_runtime.training.config_file import read_config
 from marl_runtime.training.migrations import format_1, learning
+from marl_runtime.training.run_folder import RunFolder
 from marl_runtime.training.saved_team import load_team
-from tests.training.runs import lines_of
+from tests.training.runs import learned_by, lines_of
 
 OLD = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((OLD / "expected.json").read_text())
@@ -27,16 +28,6 @@ def old(tmp_path):
     return shutil.copytree(OLD, tmp_path / "old")
 
 
-@pytest.fixture
-def migrations(monkeypatch):
-    """The names of the migrations that have been called."""
-    called = set()
-    for name in ("agent_settings", "policy_weights", "learner_state"):
-        real = getattr(learning, name)
-        monkeypatch.setattr(learning, name, lambda *x, name=name, real=real: called.add(name) or real(*x))
-    return called
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_an_old_run_scores_what_it_did(name):
     assert evaluate_run(OLD / name, episodes=20, seed=5).means["eval/return/mean"] == pytest.approx(
@@ -45,31 +36,25 @@ def test_an_old_run_scores_what_it_did(name):
 
 
 @pytest.mark.parametrize(("name", "steps"), list(zip(NAMES, [4200, 1800, 1200], strict=True)))
-def test_an_old_run_resumes_and_is_then_of_the_present_format(old, migrations, name, steps):
+def test_an_old_run_resumes_and_is_then_of_the_present_format(old, name, steps):
     before = lines_of(old / name)
     result = resume(old / name, steps=steps, quiet=True)
     assert result.steps == steps and lines_of(result)[: len(before)] == before
-    assert migrations >= {"agent_settings", "learner_state"}
-    assert ("policy_weights" in migrations) == any("eval/return/mean" in line for line in before)
-    migrations.clear()
-    assert evaluate_run(result).means["eval/return/mean"] == result.evaluation["eval/return/mean"]
-    resume(result, steps=steps + 8, quiet=True)
-    assert not migrations
+    assert evaluate_run(result).means == result.evaluation and result.greedy
+    assert {document["format"] for document in RunFolder(result).written_documents()} == {2}
+    assert resume(result, steps=steps + 8, quiet=True).steps == steps + 8
 
 
-@pytest.mark.parametrize(
-    ("kept", "needed"),
-    [("config.toml", {"agent_settings"}), ("run.json", {"agent_settings"}), ("policies", {"policy_weights"})],
-)
-def test_in_a_folder_of_mixed_formats_only_the_old_files_are_migrated(old, migrations, kept, needed):
-    run = resume(old / "mappo", quiet=True).path
-    (shutil.rmtree if kept == "policies" else Path.unlink)(run / kept)
-    (shutil.copytree if kept == "policies" else shutil.copy)(OLD / "mappo" / kept, run / kept)
-    migrations.clear()
-    assert evaluate_run(run, episodes=20, seed=5).means["eval/return/mean"] == pytest.approx(
-        EXPECTED["mappo"]
+@pytest.mark.parametrize("kept", ["config.toml", "run.json", "policies/last.pt", "checkpoints"])
+def test_a_resume_that_was_killed_half_way_leaves_a_folder_that_works(old, kept):
+    run = resume(old / "tictactoe", quiet=True)
+    (shutil.rmtree if kept == "checkpoints" else Path.unlink)(run.path / kept)
+    (shutil.copytree if kept == "checkpoints" else shutil.copy)(OLD / "tictactoe" / kept, run.path / kept)
+    assert evaluate_run(run).means == run.evaluation
+    mixed, unmixed = (
+        resume(x, steps=1200, quiet=True) for x in (run, shutil.copytree(OLD / "tictactoe", old / "again"))
     )
-    assert migrations == needed
+    assert learned_by(mixed) == learned_by(unmixed)
 
 
 def test_old_runs_are_reported_and_exported(old):
@@ -78,9 +63,9 @@ def test_old_runs_are_reported_and_exported(old):
     assert set(export_run(old / "tictactoe")) == {"player_1", "player_2"}
 
 
-def test_an_old_config_is_known_wherever_it_lies_and_a_written_one_is_left_alone(tmp_path, migrations):
+def test_an_old_config_is_known_wherever_it_lies_and_a_written_one_is_left_alone(tmp_path):
     (tmp_path / "mine.toml").write_text('scenario = "mpe/simple"\nalgo = "mappo"')
-    assert read_config(tmp_path / "mine.toml").keys() == {"scenario", "algo"} and not migrations
+    assert read_config(tmp_path / "mine.toml").keys() == {"scenario", "algo"}
     copy = shutil.copy(OLD / "mappo/config.toml", tmp_path / "copy.toml")
     run = train(config=copy, steps=100, out=tmp_path / "run", quiet=True)
     assert [m.settings for m in load_team(run).members] == [
@@ -89,10 +74,16 @@ def test_an_old_config_is_known_wherever_it_lies_and_a_written_one_is_left_alone
 
 
 def test_each_agent_of_an_old_config_is_migrated_with_all_its_settings(monkeypatch):
-    monkeypatch.setattr(learning, "agent_settings", lambda x: x | {"new": 1, "of": (x["algo"], x["lr"])})
+    monkeypatch.setattr(learning, "agent_settings", lambda x, _: x | {"new": 1, "of": (x["algo"], x["lr"])})
     document = tomllib.loads('seed = 3\nlr = 1\n[agents.a]\nalgo = "mappo"\n[agents.b]\nalgo = "iql"')
     agents = {"a": {"algo": "mappo", "of": ("mappo", 1)}, "b": {"algo": "iql", "of": ("iql", 1)}}
-    assert format_1.config(document) == {"seed": 3, "lr": 1, "new": 1, "agents": agents}
+    assert format_1.config(document) == {
+        "seed": 3,
+        "eval_actions": "greedy",
+        "lr": 1,
+        "new": 1,
+        "agents": agents,
+    }
 
 
 def test_a_config_of_a_later_format_is_refused(tmp_path):

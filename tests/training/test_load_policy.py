@@ -39,7 +39,7 @@ class TeamKeeper(Observer):
 def test_a_moved_folder_alone_gives_the_same_actions(tmp_path, scenario, settings):
     keeper = TeamKeeper()
     short_run(tmp_path / "run", scenario, observers=[keeper], output_gain=2, **settings)
-    loaded = load_policy((tmp_path / "run").rename(tmp_path / "moved"))
+    loaded = load_policy((tmp_path / "run").rename(tmp_path / "moved"), greedy=True)
     env = make_vec_env(scenario, env_kwargs=settings.get("env"))
     (player,) = keeper.team.players(Context(env.spec, 1))
     runner.start(env, [player], seed=0)

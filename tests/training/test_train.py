@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from marl_runtime import load_policy, train
 from marl_runtime.envs.wrappers import FrameStack
 from marl_runtime.errors import EnvError, RunError, UsageError
+from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.training import evaluation
 from marl_runtime.training.run import Observer
 from marl_runtime.training.run_folder import claim_numbered_folder
@@ -115,7 +116,7 @@ def test_a_nan_reward_stops_the_run_by_name_and_leaves_a_finite_checkpoint(tmp_p
 
 def test_a_run_that_diverges_says_so_and_keeps_finite_weights(tmp_path):
     with pytest.raises(RunError, match="diverged"):
-        short_run(tmp_path, partial(Fined, 1e30, from_step=30), normalize_values=False, **ON_POLICY)
+        short_run(tmp_path, Fined, lr=1e30, activation="relu", **ON_POLICY)
     assert all(x.isfinite().all() for x in load_team(tmp_path).weights()["shared"].values())
 
 
@@ -136,9 +137,10 @@ def test_the_best_policy_is_that_of_the_best_evaluation(tmp_path):
 
 
 def test_an_episode_that_never_ends_does_not_hang_evaluation(tmp_path, monkeypatch, caplog):
+    run = short_run(tmp_path, Fined, steps=8)
     monkeypatch.setattr(Fined, "length", np.inf)
     monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
-    assert short_run(tmp_path, Fined, steps=8).evaluation["eval/return/mean"] == -50
+    assert evaluate_run(run).means["eval/return/mean"] == -50
     assert "cut episodes off" in caplog.text
 
 

@@ -24,15 +24,17 @@ _READ = ("algorithm_name", "env_name", "scenario_name", "experiment_name", "seed
 def main(argv: Sequence[str] | None = None, results: Path = Path("results")) -> None:
     """`results` is where the GIF's folder goes without `--results_dir`."""
     parser = new_options("Film the run in --model_dir, with the flags of marlbenchmark's render_mpe.py.")
+    parser.add_argument("--trust", action="store_true", help="run the code named by a run of someone else's")
     options, words = read_options(parser, sys.argv[1:] if argv is None else argv)
     flags = read_flags(words, "mappo", RENDER_FLAGS)
     check_labels(flags)
     if flags.model_dir is None:
         raise UsageError("--model_dir is needed: the run<k> folder to render, or its models/.")
-    print(f"Wrote {_render(flags, run_of_models(flags.model_dir), options.results_dir or results)}")
+    film = _render(flags, run_of_models(flags.model_dir), options.results_dir or results, options.trust)
+    print(f"Wrote {film}")
 
 
-def _render(flags: Flags, run: Path, results: str | Path) -> Path:
+def _render(flags: Flags, run: Path, results: str | Path, trust: bool) -> Path:
     from marl_runtime.cli.marlbenchmark.task import choose_scenario, env_option_flags
     from marl_runtime.experiments.rendering import render_run
     from marl_runtime.experiments.saved_runs import saved_settings
@@ -60,6 +62,7 @@ def _render(flags: Flags, run: Path, results: str | Path) -> Path:
             seconds_per_frame=flags.ifi,
             seed=flags.seed,
             env_options={option: flags.typed[name] for option, name in names.items()},
+            trust=trust,
         )
     finally:
         with suppress(OSError):

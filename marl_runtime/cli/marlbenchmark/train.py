@@ -24,11 +24,21 @@ def main(argv: Sequence[str] | None = None, results: Path = Path("results")) -> 
     parser.add_argument("--dry_run", "--dry-run", action="store_true", help="show the team, then stop")
     parser.add_argument("--resume", metavar="RUN", help="go on with a run<k>; --set steps=N trains further")
     parser.add_argument("--fork", metavar="DIR", help="your checkout of marlbenchmark, or none to ignore it")
+    parser.add_argument("--trust", action="store_true", help="run the code named by a run of someone else's")
+    parser.add_argument(
+        "--accept_code_changes",
+        "--accept-code-changes",
+        action="store_true",
+        help="with --resume: although your code was edited",
+    )
     options, words = read_options(parser, sys.argv[1:] if argv is None else argv)
     if options.resume is None:
         _start(words, options, options.results_dir or results)
     elif words or options.fork or options.config or options.results_dir or options.dry_run:
-        raise UsageError("--resume takes everything from the run, so only --set may go with it.")
+        raise UsageError(
+            "--resume takes everything from the run, so only --set may go with it, or --trust or "
+            "--accept_code_changes."
+        )
     else:
         _resume(RunFolder(options.resume), options)
 
@@ -47,10 +57,12 @@ def _start(words: Sequence[str], options: Namespace, results: str | Path) -> Non
     from marl_runtime.training.api import launch
     from marl_runtime.training.config_file import read_config
 
-    config = build_config(flags, read_config(options.config), assignments, torch.cuda.is_available())
+    config = build_config(
+        flags, read_config(options.config, options.trust), assignments, torch.cuda.is_available()
+    )
     claim = partial(claim_numbered_folder, experiment_folder(results, flags, config.run.scenario), "run")
     torch.backends.cudnn.deterministic = flags.cuda_deterministic
-    launch(config, claim, [Reporter(flags)], options.dry_run)
+    launch(config, claim, [Reporter(flags)], options.dry_run, options.trust)
 
 
 def _resume(folder: RunFolder, options: Namespace) -> None:
@@ -59,7 +71,7 @@ def _resume(folder: RunFolder, options: Namespace) -> None:
     import torch
 
     from marl_runtime.cli.marlbenchmark.reporter import TYPED_FLAGS, Reporter
-    from marl_runtime.training.api import resume
+    from marl_runtime.training.api import require_changeable, resume
 
     try:
         typed = json.loads((folder.path / TYPED_FLAGS).read_bytes())
@@ -67,4 +79,13 @@ def _resume(folder: RunFolder, options: Namespace) -> None:
     except (OSError, ValueError, KeyError, TypeError):
         raise UsageError(f"{folder.path} has no usable {TYPED_FLAGS}. Use `marl resume`.") from None
     torch.backends.cudnn.deterministic = flags.cuda_deterministic
-    resume(folder.path, quiet=True, observers=[Reporter(flags)], **parse_assignments(options.set))
+    changes = parse_assignments(options.set)
+    require_changeable(changes)
+    resume(
+        folder.path,
+        quiet=True,
+        observers=[Reporter(flags)],
+        trust=options.trust,
+        accept_code_changes=options.accept_code_changes,
+        **changes,
+    )

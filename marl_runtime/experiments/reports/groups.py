@@ -60,6 +60,16 @@ class Group:
         return {name: Estimate(*row) for name, row in zip(names, rows, strict=True)}
 
     @property
+    def actions(self) -> str:
+        """How the final returns were played. Each seed has chosen for itself."""
+        return " and ".join(sorted({run.actions for run in self.counted})) if self.prefix else ""
+
+    def final_with(self, actions: str) -> float:
+        """The final return if every seed plays greedily, or samples. NaN unless all have been scored so."""
+        samples = np.array([[run.compared.get(actions, np.nan) for run in self.counted]])
+        return float(estimate(samples).centre[0]) if np.isfinite(samples).all() else np.nan
+
+    @property
     def steps(self) -> float:
         return float(np.median([run.step for run in self.counted]))
 
@@ -166,4 +176,15 @@ def _group(label: str, runs: Sequence[LoggedRun]) -> Group:
                 kept.name,
             )
     group.runs.sort(key=lambda run: natural_order(run.settings["seed"]))
+    first, *others = group.runs
+    for run in others:
+        if edited := [
+            path.name for path, digest in run.code.items() if first.code.get(path, digest) != digest
+        ]:
+            logging.getLogger("marl_runtime").warning(
+                "%s and %s count as seeds of one group, but were trained with different versions of %s.",
+                first.name,
+                run.name,
+                ", ".join(edited),
+            )
     return group

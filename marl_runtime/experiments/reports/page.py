@@ -11,7 +11,7 @@ from marl_runtime.experiments.reports.assets import SCRIPT, STYLE
 from marl_runtime.experiments.reports.figures import MOST_DRAWN, Panel, Styles, curves_figure, saved
 from marl_runtime.experiments.reports.groups import Group, Task, differing_keys
 from marl_runtime.experiments.reports.panels import agent_panels, group_panels, logged_kinds
-from marl_runtime.experiments.reports.runs import AXES
+from marl_runtime.experiments.reports.runs import ACTIONS, AXES
 from marl_runtime.experiments.reports.statistics import Estimate
 from marl_runtime.experiments.reports.styles import Style
 from marl_runtime.experiments.reports.tables import runs_of, state_of
@@ -22,7 +22,8 @@ _RANGE_PIXELS = 90
 _METHOD = (
     "A return is the mean over agents of an episode's summed rewards. Figures and lines are interquartile "
     "means over seeds, with 95% bootstrap intervals; few seeds make an interval too narrow. The final return "
-    "is that of the last greedy evaluation, and the time is the median of a run's seconds. "
+    "is that of the last evaluation, in which a run plays greedily if that harms no agent and samples its "
+    "actions otherwise. The time is the median of a run's seconds. "
     "Point at a row to pick out its curves, and click to keep them."
 )
 
@@ -87,15 +88,20 @@ def _section(number: int, task: Task, styles: Styles) -> str:
 def _ranking(task: Task, styles: Styles) -> str:
     ends = [float(x) for group in task.groups for x in group.finals["mean"] if np.isfinite(x)]
     span, places, rows = (min(ends, default=0.0), max(ends, default=0.0)), _decimals(task), []
+    has_sampled = any(np.isfinite(group.final_with("sampled")) for group in task.groups)
+    compared = ACTIONS if has_sampled else ()
     for group in task.groups:
         final, style = group.finals["mean"], styles[group.label]
+        both = "".join(f'<td class="soft">{_number(group.final_with(x), places)}</td>' for x in compared)
         rows.append(
             f'<tr data-group="{style.number}"><td class="name">{_swatch(style)}{escape(group.label)}'
             f"{_flags(group)}</td><td>{_number(final.centre, places)}</td>"
             f'<td class="soft left">{_interval(final, places)}</td><td>{_range(final, span, style)}</td>'
+            f"{both}"
             f"<td>{len(group.counted)}</td><td>{group.steps:,.0f}</td><td>{_duration(group.seconds)}</td></tr>"
         )
     head = '<th></th><th>return</th><th class="left" colspan="2">95% interval</th>'
+    head += "".join(f"<th>{actions}</th>" for actions in compared)
     return _table(f"{head}<th>seeds</th><th>steps</th><th>time</th>", rows)
 
 
@@ -190,6 +196,7 @@ def _flags(group: Group) -> str:
         "unfinished": not group.is_finished,
         f"{len(group.counted)} of {len(group.runs)} seeds": len(group.counted) < len(group.runs),
         "training return": not group.prefix,
+        group.actions: "sampled" in group.actions,
     }
     return "".join(f'<span class="flag">{text}</span>' for text, applies in flags.items() if applies)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from marl_runtime.experiments.reports.groups import Group, Task, differing_keys
-from marl_runtime.experiments.reports.runs import LoggedRun
+from marl_runtime.experiments.reports.runs import ACTIONS, LoggedRun
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -24,6 +24,8 @@ def runs_csv(tasks: Sequence[Task]) -> bytes:
         | {"state": state_of(run, group), "counted": run in group.counted}
         | {"step": run.step, "seconds": run.seconds, "source": source_of(group)}
         | {f"return/{name}": run.final(f"{group.prefix}return/{name}") for name in group.finals}
+        | {"actions": run.actions if group.prefix else ""}
+        | {f"{actions}/return/mean": run.compared.get(actions, math.nan) for actions in ACTIONS}
         | {key: _number_or_text(run.settings.get(key, "")) for key in keys}
         for task, group, run in listed
     ]
@@ -48,7 +50,7 @@ def _summary_row(task: Task, group: Group) -> dict[str, Any]:
     row["source"] = source_of(group)
     for name, final in group.finals.items():
         row |= {f"return/{name}{end}": float(x) for end, x in zip(("", "/low", "/high"), final, strict=True)}
-    return row
+    return row | {"actions": group.actions} | {f"{x}/return/mean": group.final_with(x) for x in ACTIONS}
 
 
 def _number_or_text(text: str) -> Any:

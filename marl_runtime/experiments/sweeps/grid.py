@@ -14,7 +14,8 @@ from marl_runtime.experiments.outputs import file_names
 from marl_runtime.experiments.saved_runs import value_text
 from marl_runtime.training.algorithms import AGENT_KEYS, algorithm_name
 from marl_runtime.training.config import Config, RunSettings, anchored, make_config
-from marl_runtime.training.config_file import read_settings
+from marl_runtime.training.config_file import read_config, with_options_read
+from marl_runtime.training.literals import is_literal, with_literals
 from marl_runtime.training.overrides import assign
 
 Key = tuple[str, ...]
@@ -46,8 +47,8 @@ def blaming(place: object) -> Iterator[None]:
         raise UsageError(f"In {place}: {error}") from None
 
 
-def read_grid(path: Path) -> Grid:
-    base = read_settings(path)
+def read_grid(path: Path, trust: bool = False) -> Grid:
+    base = read_config(path, trust)
     with blaming(path):
         grid, slurm = base.pop("grid", {}), base.pop("slurm", {})
         if not (isinstance(grid, dict) and isinstance(slurm, dict)):
@@ -70,7 +71,7 @@ def read_grid(path: Path) -> Grid:
 
 def _leaves(table: Mapping[str, Any], path: Key = ()) -> Iterator[tuple[Key, Any]]:
     for name, value in table.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not is_literal(value):
             yield from _leaves(value, (*path, name))
         else:
             yield (*path, name), value
@@ -104,20 +105,21 @@ def _parts(dotted_key: str) -> Key:
 def _choices(key: Key, values: list[Any]) -> list[_Choice]:
     choices: dict[str, _Choice] = {}
     for value in values:
+        read = with_literals(value)
         if len(key) == 1 and key[0] not in _SETTINGS and isinstance(value, dict):
             layer = {inner: setting for inner, setting in value.items() if inner != "name"}
-            text = f"{key[0]}={value_text(value['name'])}" if "name" in value else value_text(layer)
+            text = f"{key[0]}={value_text(value['name'])}" if "name" in value else value_text(read)
         else:
             layer = value
             for part in reversed(key):
                 layer = {part: layer}
-            text = f"{'.'.join(key)}={algorithm_name(value) if key[-1] == 'algo' else value_text(value)}"
+            text = f"{'.'.join(key)}={algorithm_name(value) if key[-1] == 'algo' else value_text(read)}"
         if text in choices:
             raise UsageError(
                 f"[grid] lists {text} twice. A value that is itself a list needs its own brackets, "
                 "as in hidden = [[64, 64], [128, 128]]."
             )
-        choices[text] = _Choice(text, layer)
+        choices[text] = _Choice(text, with_options_read(layer))
     return list(choices.values())
 
 

@@ -2,18 +2,20 @@
 
 import sys
 import time
-import tomllib
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from marl_runtime.envs.user_code import holding_code
 from marl_runtime.errors import EnvError, MarlError, RunError, UsageError
 from marl_runtime.experiments.saved_runs import NO_BEARING_ON_RESULTS, comparable_settings
 from marl_runtime.experiments.sweeps.grid import Grid, blaming
+from marl_runtime.training.code_record import CodeRecord, changed_code_error
 from marl_runtime.training.config import Config, RunSettings
-from marl_runtime.training.config_file import read_settings, resolved_toml
+from marl_runtime.training.config_file import read_settings, resolved_config
+from marl_runtime.training.origins import named_code
 from marl_runtime.training.run_folder import RunFolder
 from marl_runtime.training.setup import make_plan
 
@@ -34,6 +36,9 @@ class Job:
     config: Config
     resolved: dict[str, str] | None
     """The settings that its `config.toml` will hold; None if its env failed when they were worked out."""
+    code: CodeRecord | None = None
+    trust: bool = False
+    accept_code_changes: bool = False
 
     @property
     def name(self) -> str:
@@ -49,9 +54,9 @@ class Job:
         return max(int(run.threads), int(run.workers), run.torch_threads)
 
 
-def plan_jobs(grid: Grid, out: Path) -> list[Job]:
+def plan_jobs(grid: Grid, out: Path, trust: bool = False, accept_code_changes: bool = False) -> list[Job]:
     """Checks each point against its env's agents. Seeds of one setting share the work."""
-    resolved: dict[str, dict[str, str] | None] = {}
+    resolved: dict[str, tuple[dict[str, str] | None, CodeRecord | None]] = {}
     jobs, first_with = [], dict[str, str]()
     for name, asked in grid.points.items():
         config = replace(asked, run=_on_one_core(asked.run))
@@ -59,13 +64,13 @@ def plan_jobs(grid: Grid, out: Path) -> list[Job]:
         if seedless not in resolved:
             with blaming(f"run {name}"):
                 resolved[seedless] = _resolve(config)
-        shared = resolved[seedless]
+        shared, code = resolved[seedless]
         settings = None if shared is None else shared | {"seed": str(config.run.seed)}
         if settings and (twin := first_with.setdefault(repr(settings), name)) != name:
             raise UsageError(
                 f"{twin} and {name} would be the same run. Does an agent's table override the grid?"
             )
-        jobs.append(Job(out / name, config, settings))
+        jobs.append(Job(out / name, config, settings, code, trust, accept_code_changes))
     return jobs
 
 
@@ -80,13 +85,22 @@ def _on_one_core(run: RunSettings) -> RunSettings:
     return run.model_copy(update={key: value for key, value in frugal.items() if getattr(run, key) == "auto"})
 
 
-def _resolve(config: Config) -> dict[str, str] | None:
-    try:
-        plan = make_plan(config)
-    except EnvError:
-        return None  # Its runs will fail and say why, and the others go on.
-    agents = {str(agent): settings for agent, settings in plan.agents.items()}
-    return comparable_settings(tomllib.loads(resolved_toml(plan.run, agents)))
+def _resolve(config: Config) -> tuple[dict[str, str] | None, CodeRecord | None]:
+    with holding_code() as code:
+        try:
+            plan = make_plan(config)
+        except EnvError:
+            return None, None  # Its runs will fail and say why, and the others go on.
+        document = resolved_config(plan.run, plan.agents)
+        return comparable_settings(document), CodeRecord.of(code, named_code(document))
+
+
+def require_same_code(job: Job) -> None:
+    """Finished runs count too: with the rest of the sweep on other code, they would not compare."""
+    folder = RunFolder(job.path)
+    is_checked = not job.accept_code_changes and folder.description.exists()
+    if job.code and is_checked and (edits := folder.read_code().changes(job.code)):
+        raise changed_code_error(job.path, edits)
 
 
 def is_finished(job: Job) -> bool:
@@ -128,10 +142,10 @@ def carry_out(job: Job) -> bool:
     folder, run = RunFolder(job.path), job.config.run
     try:
         _await_earlier_writer(folder)
-        if is_finished(job := replace(job, resolved=job.resolved or _resolve(job.config))):
+        if is_finished(job := replace(job, resolved=job.resolved or _resolve(job.config)[0])):
             return True
         if not folder.config.exists():
-            launch(job.config, job.path, [Display()])
+            launch(job.config, job.path, [Display()], trust=job.trust)
         elif job.resolved is None:
             make_plan(job.config)  # Raises the env's error, rather than resume what cannot be compared.
             return False
@@ -139,7 +153,7 @@ def carry_out(job: Job) -> bool:
             changes: dict[str, Any] = run.model_dump(
                 include={"steps", "scenario", "device", *NO_BEARING_ON_RESULTS}
             )
-            resume(job.path, **changes)
+            resume(job.path, trust=job.trust, accept_code_changes=job.accept_code_changes, **changes)
     except Exception as error:
         foreseen = isinstance(error, MarlError)
         if not foreseen or error.__cause__:

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from rich.console import Console
 
-from marl_runtime.envs.placement import usable_cores
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import RunError, UsageError
 from marl_runtime.experiments.outputs import file_name, make_folder
 from marl_runtime.experiments.saved_runs import Folder
 from marl_runtime.experiments.sweeps.backend import Backend, Event, raised_stops
 from marl_runtime.experiments.sweeps.grid import read_grid
-from marl_runtime.experiments.sweeps.jobs import Job, is_finished, logged_error, plan_jobs
+from marl_runtime.experiments.sweeps.jobs import Job, is_finished, logged_error, plan_jobs, require_same_code
 from marl_runtime.experiments.sweeps.local import LocalBackend
 from marl_runtime.experiments.sweeps.slurm import SlurmBackend
 from marl_runtime.experiments.sweeps.status import Status
+from marl_runtime.machine import usable_cores
 from marl_runtime.terminal import text_console
-from marl_runtime.training.run_folder import RunFolder, writing
+from marl_runtime.training.locks import locked
+from marl_runtime.training.run_folder import RunFolder
 
 _MOST_FAILURES_LISTED = 20
 
@@ -33,6 +33,8 @@ def run_sweep(
     slurm: bool = False,
     dry_run: bool = False,
     quiet: bool = False,
+    trust: bool = False,
+    accept_code_changes: bool = False,
 ) -> list[Path]:
     """Train every point of a sweep file's grid, as `marl sweep` does, and return the run folders.
 
@@ -43,6 +45,8 @@ def run_sweep(
         slurm: Submit the runs to Slurm instead.
         dry_run: Check the file and list the runs, but neither train nor write.
         quiet: Print nothing.
+        trust: Resume or build on runs that name code, although this user did not train them.
+        accept_code_changes: Go on although the code has been edited since some of the runs were trained.
 
     Raises:
         RunError: Once all runs have ended, if any failed.
@@ -52,13 +56,15 @@ def run_sweep(
     if slurm and cores is not None:
         raise UsageError("cores is for this machine. On Slurm, set array_parallelism in the [slurm] table.")
     cores = usable_cores() if cores is None else check_whole_number("cores", cores, 1)
-    grid, console = read_grid(path), text_console(quiet)
+    grid, console = read_grid(path, trust), text_console(quiet)
     with raised_stops("The runs have saved. Run the sweep again to go on."), ExitStack() as stack:
         backend: Backend | None = SlurmBackend(folder.resolve(), grid.slurm) if slurm else None
         if not dry_run:
             backend = stack.enter_context(closing(backend or LocalBackend(cores)))
-        jobs = plan_jobs(grid, folder.resolve())
+        jobs = plan_jobs(grid, folder.resolve(), trust, accept_code_changes)
         finished = [job for job in jobs if is_finished(job)]
+        for job in jobs:
+            require_same_code(job)
         done = {job.name for job in finished}
         open_jobs = [job for job in jobs if job.name not in done]
         where = "on Slurm" if slurm else f"on {cores} core{'s' * (cores > 1)}"
@@ -70,20 +76,12 @@ def run_sweep(
                     f"{'finished' if job.name in done else 'resume' if begun else 'start':<9}{job.name}"
                 )
         elif backend and open_jobs:
-            _lock(folder, stack)
+            make_folder(folder)
+            stack.enter_context(locked(folder, f"Another sweep is running in {folder}."))
             _see_through(open_jobs, backend, Status(jobs, finished, console), console)
     if not dry_run:
         console.print(f"All {len(jobs):,} runs are finished. Next: marl report {shlex.quote(str(folder))}")
     return [job.path for job in jobs]
-
-
-def _lock(folder: Path, stack: ExitStack) -> None:
-    make_folder(folder)
-    with writing(folder):
-        try:
-            stack.enter_context(FileLock(folder / ".lock").acquire(blocking=False))
-        except Timeout:
-            raise RunError(f"Another sweep is running in {folder}.") from None
 
 
 def _see_through(jobs: Sequence[Job], backend: Backend, status: Status, console: Console) -> None:

@@ -23,6 +23,7 @@ def config(document: dict[str, Any]) -> dict[str, Any]:
     run = {key: value for key, value in document.items() if key in _RUN_KEYS}
     common = {key: value for key, value in document.items() if key not in _RUN_KEYS}
     particles = _is_particle_world(document.get("scenario", ""), document.get("compiled"))
+    run["eval_actions"] = common.pop("eval_actions", "greedy")
     if not (tables := document.get("agents")):
         return run | learning.agent_settings(common, particles)
     whole = {agent: learning.agent_settings(common | table, particles) for agent, table in tables.items()}
@@ -60,6 +61,9 @@ def policies(weights: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint(state: dict[str, Any]) -> dict[str, Any]:
-    """Learners' states wait for their learners, so `migrate_learner` is left for the run to call."""
-    best = state["best"] and state["best"] | {"weights": policies(state["best"]["weights"])}
-    return state | {"best": best, "migrate_learner": learning.learner_state}
+    """Learners' states are left as they are, until the run has built the learners that they are for."""
+    manner = {"greedy": True}
+    best = state["best"] and state["best"] | {"weights": policies(state["best"]["weights"]), "manner": manner}
+    returns = {"totals": state["totals"], "by_round": None, "rounds": 0, "paid": 0, "has_seen_an_end": False}
+    # Its scores are of whole episodes, so those to come must be too.
+    return state | {"best": best, "manner": manner, "compared": {}, "episodes_end": True, "returns": returns}

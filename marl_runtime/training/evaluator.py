@@ -1,0 +1,134 @@
+"""A run's evaluations: whether its team plays greedily, how it scores, and its best weights so far."""
+
+import logging
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.training.config import RunSettings
+from marl_runtime.training.evaluation import CHOOSING_SEED, LONGEST_EPISODE, Evaluation, EvaluationEnvs
+from marl_runtime.training.metrics import Record
+from marl_runtime.training.team import Manner, Team
+
+_BY_CHANCE, _CLEAR = 2.0, 3.0  # In standard errors.
+_ENOUGH_TO_CHOOSE = 100
+_PLAYS_PER_EVALUATION = 4
+_LEAST_TRIAL, _LEAST_CUT = 1000, 10
+
+
+def greedy_harms_nobody(gains: np.ndarray) -> bool:
+    """`gains`, (episodes, agents), are the returns of greedy play less those of sampled play.
+
+    Greedy play must raise the sum, which it cannot in a zero-sum game. An agent may then do worse only by
+    what could be chance, and only if the sum rises by more than that.
+    """
+    if not gains.any():
+        return True
+    gains = np.column_stack([gains, gains.sum(1)])
+    means, chance = gains.mean(0), _BY_CHANCE * _standard_errors(gains)
+    if means[-1] <= 1e-6 * np.abs(means).max():
+        return False
+    return bool((means >= 0).all() or (means[-1] > chance[-1] and (means >= -chance).all()))
+
+
+def _standard_errors(samples: np.ndarray) -> np.ndarray:
+    return samples.std(0) / math.sqrt(len(samples))
+
+
+class Evaluator:
+    def __init__(self, settings: RunSettings, spec: EnvSpec, team: Team, device: torch.device) -> None:
+        self._settings, self._spec, self._team, self._device = settings, spec, team, device
+        self._episodes = int(settings.eval_episodes)
+        self._envs = EvaluationEnvs(settings, self._episodes, spec.compiled, device)
+        learning = [agent for member in team.members if member.learns for agent in member.agents]
+        self._learning = [spec.agents.index(agent) for agent in learning]
+        self._chooses = settings.eval_actions == "auto" and team.can_sample
+        self._ends: bool | None = True if spec.max_steps else None
+        self.manner = Manner(greedy=settings.eval_actions == "greedy" or not team.can_sample)
+        self.scores: Record = {}
+        """Of the latest evaluation."""
+        self.compared: Record = {}
+        """The final evaluation's scores of greedy and of sampled play."""
+        self.best: dict[str, Any] = {}
+
+    def evaluate(self, step: int, has_seen_an_end: bool) -> Record:
+        self._settle_cut(step, has_seen_an_end)
+        if self._chooses:
+            self.manner = replace(self.manner, greedy=greedy_harms_nobody(self._greedy_gains()))
+        played = self._play(self.manner.greedy, self._episodes)
+        self.scores, self.compared = played.metrics(), {}
+        if step >= self._settings.steps and self._team.can_sample:
+            for greedy_play in (True, False):
+                each = (
+                    played if greedy_play == self.manner.greedy else self._play(greedy_play, self._episodes)
+                )
+                self.compared |= each.metrics(f"eval/{Manner(greedy_play).actions}/")
+        score = float(played.returns.mean(0)[self._learning].sum())
+        if not self.best or score >= self.best["score"]:
+            self.best = {"score": score, "step": step, "weights": self._team.weights()}
+            self.best["manner"] = asdict(self.manner)
+        return self.scores | {"eval/is_greedy": int(self.manner.greedy)}
+
+    def state_dict(self) -> dict[str, Any]:
+        scores = {"evaluation": self.scores, "compared": self.compared, "best": self.best}
+        return scores | {"manner": asdict(self.manner), "episodes_end": self._ends}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scores, self.compared, self.best = state["evaluation"], state["compared"], state["best"]
+        self.manner, self._ends = Manner(**state["manner"]), self._ends or state["episodes_end"]
+
+    def forget_best_score(self) -> None:
+        """For when later scores will not compare with it. The weights stay until the next evaluation."""
+        if self.best:
+            self.best["score"] = -math.inf
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _play(self, greedy: bool, episodes: int, seed: int = 0) -> Evaluation:
+        return self._envs.play(self._team.acting(greedy), episodes, seed, self.manner.cut)
+
+    def _greedy_gains(self) -> np.ndarray:
+        """On episodes that are never reported: one for each env, and more if those leave it open."""
+
+        def gains(episodes: int, seed: int) -> np.ndarray:
+            greedy, sampled = (self._play(each, episodes, seed).returns for each in (True, False))
+            return (greedy - sampled)[:, self._learning or slice(None)]
+
+        first = gains(self._envs.copies, CHOOSING_SEED)
+        more = min(self._episodes, _ENOUGH_TO_CHOOSE) - len(first)
+        if more <= 0 or (np.abs(first.mean(0)) > _CLEAR * _standard_errors(first)).any():
+            return first
+        return np.concatenate([first, gains(more, CHOOSING_SEED + 1)])
+
+    def _settle_cut(self, step: int, has_seen_an_end: bool) -> None:
+        """Cut the episodes of an env that never ends, so that all evaluations cost half of the training."""
+        if has_seen_an_end:
+            if self.manner.cut:
+                self.forget_best_score()
+            self._ends, self.manner = True, replace(self.manner, cut=None)
+        if self._ends is None:
+            self._ends = self._ends_in_a_trial(step)
+            if not self._ends:
+                steps, interval = self._settings.steps, int(self._settings.eval_interval)
+                episodes = math.ceil(steps / (interval or steps)) * _PLAYS_PER_EVALUATION * self._episodes
+                cut = min(max(steps // (2 * episodes), _LEAST_CUT), LONGEST_EPISODE)
+                self.manner = replace(self.manner, cut=cut)
+                logging.getLogger("marl_runtime").warning(
+                    "No episode of %s has ended, so evaluation cuts each off after %d steps. Training is "
+                    "logged as reward_rate. Give the env a time limit to choose the length yourself.",
+                    self._spec.name,
+                    cut,
+                )
+
+    def _ends_in_a_trial(self, step: int) -> bool:
+        """A short run may just not have come to an end yet. One env can look further, for few steps."""
+        length = min(max(self._settings.steps // 4, _LEAST_TRIAL), LONGEST_EPISODE)
+        if step >= length * int(self._settings.num_envs):
+            return False
+        with EvaluationEnvs(self._settings, 1, self._spec.compiled, self._device) as one:
+            return bool(one.play(self._team.acting(False), 1, CHOOSING_SEED, length + 1).lengths[0] <= length)
