@@ -1,7 +1,6 @@
 """State that outlasts an episode is restored where it is declared, and named where it is not."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,93 +9,32 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from pettingzoo.utils import BaseParallelWrapper
 
+from marl_runtime import resume
 from marl_runtime.envs.carried.packing import pack, unpack
 from marl_runtime.envs.wrappers import TransformReward, VectorWrapper
 from marl_runtime.errors import UsageError
 from marl_runtime.training.tensor_files import read_tensors, write_tensors
+from tests.envs.curricula import (
+    Centring,
+    Counting,
+    Fading,
+    Hidden,
+    InClass,
+    Nested,
+    SavedCounting,
+    SavedCurriculum,
+    SavedFading,
+    Saves,
+    Stateless,
+    WithScenario,
+    counting_function,
+    with_saved_state,
+)
 from tests.envs.playing import idle_steps, random_steps, record
 from tests.envs.toys import Clock
-
-
-class Saves:
-    saved = ("resets", "recent")
-
-    def state_dict(self):
-        return {name: getattr(self, name) for name in self.saved}
-
-    def load_state_dict(self, state):
-        vars(self).update(state)
-
-
-class Curriculum(Clock):
-    """Its state changes in `reset` and in `step`, and its episodes differ in length."""
-
-    def __init__(self):
-        super().__init__()
-        self.recent = deque([0], maxlen=7)
-
-    def reset(self, seed=None, options=None):
-        self.limit = 2 + seed % 4
-        return super().reset(seed, options)
-
-    def pay(self, agent):
-        self.recent.append(self.actions[agent])
-        return self.resets + sum(self.recent)
-
-
-class SavedCurriculum(Saves, Curriculum):
-    def set_resets(self, resets):
-        self.resets = resets
-
-
-class Counting(BaseParallelWrapper):
-    rounds = 0
-
-    def reset(self, seed=None, options=None):
-        self.rounds += 1
-        return super().reset(seed, options)
-
-
-class SavedCounting(Saves, Counting):
-    saved = ("rounds",)
-
-
-class Centring(VectorWrapper):
-    """Subtracts a running mean, and only then takes the frame into it."""
-
-    mean = 0.0
-
-    def _begin(self, frame, state):
-        obs = {agent: values - np.float32(self.mean) for agent, values in frame.obs.items()}
-        self.mean += 0.1 * (frame.obs["a"].mean() + 1 - self.mean)
-        return type(frame)(obs, frame.alive, frame.acting, frame.action_mask, frame.state)
-
-    def _step(self, actions):
-        step = self.env.step(actions)
-        step.current = self._begin(step.current, None)
-        return step
-
-
-class SavedCentring(Saves, Centring):
-    saved = ("mean",)
-
-
-class Fading:
-    scale = 1.0
-
-    def __call__(self, rewards):
-        self.scale *= 0.99
-        return rewards * self.scale
-
-
-class SavedFading(Saves, Fading):
-    saved = ("scale",)
-
-
-def with_saved_state(env):
-    return SavedCentring(TransformReward(env, SavedFading()))
+from tests.training.runs import ON_POLICY, learned_by, lines_of, short_run
+from tests.training.test_resume import stopped_run
 
 
 @pytest.mark.parametrize(("steps", "workers"), [(0, 0), (1, 0), (17, 2), (30, 0)])
@@ -124,45 +62,6 @@ def test_a_change_from_outside_is_kept_whether_or_not_the_episode_replays(build,
     assert second.get_attr("resets") == [100 + steps_after]
 
 
-class Stateless(Clock):
-    """It keeps its last actions after a reset, and an unseeded number, but no episode depends on either."""
-
-    def __init__(self):
-        super().__init__()
-        self.name = np.random.default_rng().random()
-
-    def reset(self, seed=None, options=None):
-        self.resets = 0
-        return super().reset(seed, options)
-
-
-class Nested(Stateless):
-    def __init__(self):
-        super().__init__()
-        self.teacher = SimpleNamespace(levels={"a": np.zeros(2)})
-
-    def pay(self, agent):
-        self.teacher.levels["a"] += 1
-        return 1
-
-
-class InClass(Stateless):
-    steps = 0
-
-    def pay(self, agent):
-        InClass.steps += 1
-        return 1
-
-
-class Hidden(Stateless):
-    def __init__(self):
-        super().__init__()
-        self.prizes = iter(range(10**6))
-
-    def pay(self, agent):
-        return next(self.prizes)
-
-
 @pytest.mark.parametrize(
     ("factory", "wrap", "named"),
     [
@@ -171,6 +70,8 @@ class Hidden(Stateless):
         (InClass, None, "InClass.steps"),
         (Hidden, None, "pay otherwise"),
         (lambda: Counting(SavedCurriculum()), None, "starts over: Counting.rounds. "),
+        (lambda: WithScenario(Fading()), None, "Fading.scale"),
+        (Stateless, lambda env: TransformReward(env, counting_function()), "TransformReward.function"),
         (Stateless, Centring, "Centring.mean"),
         (Stateless, lambda env: TransformReward(env, Fading()), "Fading.scale"),
     ],
@@ -216,6 +117,13 @@ def test_half_a_pair_and_a_state_that_cannot_be_saved_are_reported_at_the_start(
         env.reset(seed=0)
 
 
+def test_a_scenario_class_saves_its_own_state(build):
+    first, second = (build(lambda: WithScenario(SavedFading()), 1) for _ in range(2))
+    idle_steps(first, 22)
+    assert second.restore(first.snapshot())
+    assert second.get_attr("reset_callback")[0].__self__.scale == pytest.approx(0.99**5)
+
+
 def test_the_state_may_read_what_the_first_reset_sets(build):
     env = build(type("Late", (Saves, Clock), {"saved": ("t",)}))
     idle_steps(env, 2)
@@ -246,4 +154,12 @@ def test_a_state_comes_back_from_a_checkpoint_as_it_was(tmp_path_factory, value)
     rng = np.random.default_rng(0).bit_generator.state
     value = [value, rng, {3}, Counter("aab"), np.str_("a"), torch.ones(2), {"numpy array": 1}]
     write_tensors(path := tmp_path_factory.getbasetemp() / "state.pt", {"env": pack(value, "state")})
-    assert repr(unpack(read_tensors(path, dict)["env"])) == repr(value)
+    assert repr(unpack(read_tensors(path, dict)[0]["env"])) == repr(value)
+
+
+def test_a_resumed_run_keeps_its_curriculum_in_training_and_in_evaluation(tmp_path, caplog):
+    settings = ON_POLICY | {"wrapper": with_saved_state, "log_interval": 4, "eval_interval": 100}
+    whole = short_run(tmp_path / "whole", SavedCurriculum, **settings)
+    resumed = resume(stopped_run(tmp_path / "stopped", SavedCurriculum, **settings), quiet=True)
+    assert (learned_by(resumed), lines_of(resumed)) == (learned_by(whole), lines_of(whole))
+    assert not caplog.text

@@ -3,12 +3,18 @@
 import os
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
+import psutil
 import pytest
 
+import marl_runtime
+from marl_runtime.training.run import Observer
 from tests.envs.test_workers import is_gone
 from tests.experiments.sweeping import lines_logged, start_sweep, wait_until, write_sweep
+from tests.training.runs import OFF_POLICY, ON_POLICY, short_run
+from tests.training.test_resume import stopped_run
 
 HERE = Path(__file__).parent
 WORKERS = """
@@ -63,3 +69,28 @@ def test_a_sweep_never_forks_and_its_runs_save_when_it_is_killed(imitate, tmp_pa
         output = sweep.communicate(timeout=60)[0]
     assert lines_logged(out / "seed=0"), output
     wait_until(lambda: "and saved at step" in (out / "seed=0.log").read_text(), 30)
+
+
+@pytest.mark.parametrize(
+    ("compiled", "settings"),
+    [(False, ON_POLICY | {"algo": "rmappo"}), (True, OFF_POLICY | {"algo": "rmaddpg", "prioritized": True})],
+)
+def test_a_resumed_run_keeps_no_file_mapped_since_windows_could_not_delete_it(tmp_path, settings, compiled):
+    mapped = []
+
+    class Watch(Observer):
+        def started(self, run):
+            mapped.append([m.path for m in psutil.Process().memory_maps() if str(tmp_path) in m.path])
+
+    stopped_run(tmp_path, compiled=compiled, eval_interval=200, steps=220, **settings)
+    marl_runtime.resume(tmp_path, quiet=True, observers=[Watch()])
+    assert mapped == [[]]
+
+
+def test_training_needs_no_installation(tmp_path, monkeypatch):
+    def from_name(name, installed=metadata.Distribution.from_name):
+        return installed("not-installed" if name.startswith("marl") else name)
+
+    monkeypatch.setattr(metadata.Distribution, "from_name", from_name)
+    run = short_run(tmp_path, steps=8, **ON_POLICY)
+    assert f'"marl-runtime": "{marl_runtime.__version__}"' in (run.path / "run.json").read_text()

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from types import FunctionType
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 from marl_runtime.envs.carried.marks import is_frameworks, mark, shared_variables
@@ -12,7 +13,7 @@ from marl_runtime.envs.contract import VectorEnv
 
 _METHODS = ("state_dict", "load_state_dict")
 # Where a wrapper keeps the env inside it, an MPE env its scenario, and a vector wrapper its function.
-_LINKS = ("env", "_env", "aec_env", "scenario", "_function")
+_LINKS = ("env", "_env", "aec_env", "scenario", "reset_callback", "_function")
 _MOST_NAMES_LISTED = 5
 
 
@@ -22,8 +23,11 @@ class Carrier:
     def __init__(self, outermost: Any) -> None:
         self._layers = [outermost]
         for layer in self._layers:
-            for inner in map(getattr(layer, "__dict__", {}).get, _LINKS):
-                is_layer = hasattr(inner, "__dict__") and not isinstance(inner, VectorEnv)
+            for linked in map(getattr(layer, "__dict__", {}).get, _LINKS):
+                inner = linked.__self__ if isinstance(linked, MethodType) else linked
+                is_layer = hasattr(inner, "__dict__") and not isinstance(
+                    inner, VectorEnv | FunctionType | partial
+                )
                 if is_layer and not any(inner is known for known in self._layers):
                     self._layers.append(inner)
         self._savers = [layer for layer in self._layers if not _missing_methods(layer)]
@@ -74,12 +78,11 @@ class Carrier:
         }
 
     def _variables(self, layer: Any) -> dict[str, Any]:
-        if isinstance(layer, FunctionType):
-            return {"closure": layer}
         if isinstance(layer, VectorEnv):
-            # Our wrappers save all that matters, and so does one that has written its own `snapshot`.
-            if is_frameworks(type(layer)) or not layer.snapshot.__module__.startswith("marl_runtime."):
-                return {}
+            if not layer.snapshot.__module__.startswith("marl_runtime."):
+                return {}  # It saves itself in a way of its own.
+            if is_frameworks(type(layer)):
+                return {"function": vars(layer).get("_function")}
             return vars(layer) | dict.fromkeys(("frame", "spec", "_carrier"))
         return vars(layer)
 

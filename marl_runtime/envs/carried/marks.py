@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
+from functools import partial
 from itertools import chain, count, islice
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,10 @@ def _parts(value: Any) -> Iterator[Any]:
         yield hash(value.getstate()[1])
     elif isinstance(value, FunctionType):
         yield from (cell.cell_contents for cell in value.__closure__ or ())
+    elif isinstance(value, MethodType):
+        yield value.__self__
+    elif isinstance(value, partial):
+        yield from (value.func, value.args, value.keywords)
     elif is_tensor(value):
         yield value.numpy(force=True)
     elif isinstance(value, SimpleNamespace | Namespace) or (
