@@ -3,6 +3,7 @@
 import ast
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -78,9 +79,10 @@ def _holds_module(folder: Path, name: str) -> bool:
 def _import_statements(text: bytes) -> list[tuple[int, list[str]]]:
     """The number of leading dots, and the parts of the name, for each name that is imported."""
     try:
-        nodes = ast.walk(ast.parse(text))
+        with warnings.catch_warnings(action="ignore"):
+            nodes = ast.walk(ast.parse(text))
     except (SyntaxError, ValueError):
-        return []  # Importing it reports that.
+        return []  # Importing it reports that, and any warnings.
     found = []
     for node in nodes:
         if isinstance(node, ast.Import):

@@ -45,7 +45,9 @@ class HeldCode:
     def __init__(self, outer: "HeldCode | None" = None) -> None:
         self._sources: dict[str, SourceFile] = outer._sources if outer else {}
         self._names: dict[Path, str] = outer._names if outer else {}
-        self._folders: list[Path] = []
+        self._folders: list[Path] = [*outer._folders] if outer else []
+        for folder in self._folders:
+            make_importable(folder)
         self._used: dict[str, None] = {}
         self._named_modules: dict[str, None] = {}
 
@@ -188,14 +190,17 @@ _holds: list[HeldCode] = []
 
 
 @contextmanager
-def holding_code(separately: bool = True) -> Iterator[HeldCode]:
-    """A hold inside another shares its text. It lists the files that it uses `separately`, or with those."""
+def holding_code(separately: bool = True, outer: HeldCode | None = None) -> Iterator[HeldCode]:
+    """A hold inside another shares its text. It lists the files that it uses `separately`, or with those.
+
+    `outer` is a hold of another process, to go on with.
+    """
     if _holds and not separately:
         yield _holds[-1]
         return
     if not _holds and not all(source.is_current() for source in _imported.values()):
         _forget(list(_imported))
-    held = HeldCode(_holds[-1] if _holds else None)
+    held = HeldCode(_holds[-1] if _holds else outer)
     adopt_code(held)
     try:
         yield held

@@ -33,7 +33,7 @@ from marl_runtime.training.display import Display
 from marl_runtime.training.key_order import in_key_order
 from marl_runtime.training.literals import options_to_toml
 from marl_runtime.training.opening import opened
-from marl_runtime.training.origins import ORIGIN, named_code, relocatable
+from marl_runtime.training.origins import named_code, relocatable
 from marl_runtime.training.process import keep_freed_memory, torch_threads
 from marl_runtime.training.run import Observer, Run
 from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder, reading, write_text
@@ -243,7 +243,7 @@ def _write_documents(run: Run, folder: RunFolder, code: HeldCode, facts: dict[st
     modules = code.module_paths()
     config = relocatable(resolved_config(run.settings, run.plan.agents), folder.path, modules)
     description = describe_run(run.team, run.env) | facts
-    description = relocatable(description, folder.path, modules, always=ORIGIN in config)
+    description = relocatable(description, folder.path, modules, always=any(facts["code"].values()))
     for path, text, parse in (
         (folder.config, config_text(config), tomllib.loads),
         (folder.description, json.dumps(description, indent=1) + "\n", json.loads),

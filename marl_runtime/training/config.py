@@ -95,7 +95,7 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
         for key in ("format", ORIGIN):  # A run's own config.toml has these.
             values.pop(key, None)
         options, tables = _table(values.pop("env", {}), "env"), _table(values.pop("agents", {}), "agents")
-        run["env"] |= {key: _option(value) for key, value in options.items()}
+        run["env"] |= {key: None if _is_none(value) else _plain(value) for key, value in options.items()}
         run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}
         rules.append(_rule(None, values))
         rules += [_rule(str(name), _table(table, f"agents.{name}")) for name, table in tables.items()]
@@ -123,13 +123,17 @@ def _exists(folder: Path, path: str | Path) -> bool:
     return (folder / Path(path).expanduser()).exists()
 
 
-def _option(value: Any) -> Any:
-    """As it will be read back, so that the run begins with what it would resume with."""
+def _is_none(value: Any) -> bool:
+    return isinstance(value, str) and value == "None"
+
+
+def _plain(value: Any) -> Any:
+    """With Python's numbers for NumPy's, so that a run begins with what it would resume with."""
     if isinstance(value, np.generic):
         return value.item()
-    if type(value) in (list, tuple):
-        return type(value)(inner if isinstance(inner, str) else _option(inner) for inner in value)
-    return None if isinstance(value, str) and value == "None" else value
+    if type(value) is dict:
+        return {key: _plain(inner) for key, inner in value.items()}
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
 def _table(value: Any, name: str) -> dict[str, Any]:

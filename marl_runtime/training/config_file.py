@@ -20,7 +20,7 @@ from marl_runtime.training.trust import require_own
 def read_settings(path: Path, of_run: bool = False) -> dict[str, Any]:
     """A config file in the present format. One that is not known to be `of_run` may still be a run's copy."""
     with reading(path):
-        document = located(read_toml(path), path.resolve().parent)
+        document = located(read_toml(path), path.parent)
     document.pop(ORIGIN, None)
     found = document.pop("format", 1 if of_run or format_1.wrote_config(document) else FORMAT)
     return with_options_read(migrated(document, found, format_1.config, path))
@@ -38,10 +38,10 @@ def read_config(
     if config is None or isinstance(config, Mapping):
         return dict(config or {})
     path = Path(config).expanduser()
-    home = RunFolder(path.resolve().parent)
-    if not trust and home.description.exists() and home.config.exists() and home.config.samefile(path):
+    home = RunFolder(path.parent)
+    if not trust and home.description.exists() and path.name.lower() == home.config.name:
         require_own(home.written_documents()[:1], home.path)
-    return anchored(read_settings(path), home.path)
+    return anchored(read_settings(path), path.resolve().parent)
 
 
 def scenario_and_config(scenario: Any, config: Any) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from marl_runtime.training.team import Manner, Team
 _BY_CHANCE, _CLEAR = 2.0, 3.0  # In standard errors.
 _ENOUGH_TO_CHOOSE = 100
 _PLAYS_PER_EVALUATION = 4
-_LEAST_TRIAL, _LEAST_CUT = 1000, 10
+_TRIAL_STEPS, _LEAST_CUT = 1000, 10
 
 
 def greedy_harms_nobody(gains: np.ndarray) -> bool:
@@ -127,8 +127,8 @@ class Evaluator:
 
     def _ends_in_a_trial(self, step: int) -> bool:
         """A short run may just not have come to an end yet. One env can look further, for few steps."""
-        length = min(max(self._settings.steps // 4, _LEAST_TRIAL), LONGEST_EPISODE)
-        if step >= length * int(self._settings.num_envs):
+        if step >= _TRIAL_STEPS * int(self._settings.num_envs):
             return False
         with EvaluationEnvs(self._settings, 1, self._spec.compiled, self._device) as one:
-            return bool(one.play(self._team.acting(False), 1, CHOOSING_SEED, length + 1).lengths[0] <= length)
+            played = one.play(self._team.acting(False), 1, CHOOSING_SEED, _TRIAL_STEPS + 1)
+        return bool(played.lengths[0] <= _TRIAL_STEPS)

@@ -41,15 +41,20 @@ def _flock(folder: Path, held: ExitStack) -> bool:
         return False
     import fcntl
 
-    file = held.enter_context((folder / LOCK).open("ab"))
-    try:
-        fcntl.flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in _UNSUPPORTED:
+    path = folder / LOCK
+    while True:
+        file = held.enter_context(path.open("ab"))
+        try:
+            fcntl.flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            path.unlink(missing_ok=True)
             return False
-        raise
-    held.callback(fcntl.flock, file.fileno(), fcntl.LOCK_UN)  # A child that an env forked has the file too.
-    return True
+        with suppress(FileNotFoundError):  # The last holder may have removed the file since it was opened.
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                held.callback(path.unlink, missing_ok=True)
+                return True
 
 
 def _lease(folder: Path, held: ExitStack, refusal: str) -> None:

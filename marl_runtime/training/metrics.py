@@ -14,7 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.errors import RunError
-from marl_runtime.training.run_folder import RunFolder, reading, writing
+from marl_runtime.training.run_folder import RunFolder, reading, replacing, writing
 
 Record = dict[str, Any]
 
@@ -42,10 +42,13 @@ class MetricsLog:
         """Keeps the first `size` bytes: later lines came after the checkpoint, and will be written again."""
         self._path = folder.metrics
         with writing(self._path):
-            self._lines = self._path.open("ab")
+            kept = self._path.read_bytes()[:size] if size and self._path.exists() else b""
             # A copy of a run, or a power cut, may have left the file shorter, and ending in half a line.
-            self._lines.truncate(self._path.read_bytes().rfind(b"\n", 0, size) + 1)
-            self._events = RecordWriter(folder.events.open("wb"))
+            with replacing(self._path) as file:
+                file.write(kept[: kept.rfind(b"\n") + 1])
+            self._lines = self._path.open("ab")
+            folder.events.unlink(missing_ok=True)
+            self._events = RecordWriter(folder.events.open("xb"))
         with reading(self._path), writing(self._path):
             earlier = read_metrics(self._path)
             self._began = time.time() - (earlier[-1]["seconds"] if earlier else 0)

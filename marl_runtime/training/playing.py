@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
 from marl_runtime.envs.masks import declared_part, mask_parts, read_action_mask
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
+from marl_runtime.envs.user_code import holding_code
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import Mismatch, as_numbers, layout, require, split
 from marl_runtime.errors import UsageError, unknown_name
@@ -125,5 +126,6 @@ def load_policy(
     """
     if seed is not None or greedy is not False:
         seed = check_whole_number("seed", seed or 0, 0, 2**63)
-    team = load_team(run, which, trust=trust).acting(greedy)
-    return PlayingTeam(team, masked_agents(RunFolder(run)), seed)
+    with holding_code():
+        team = load_team(run, which, trust=trust).acting(greedy)
+        return PlayingTeam(team, masked_agents(RunFolder(run)), seed)

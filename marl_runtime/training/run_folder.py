@@ -36,7 +36,8 @@ def replacing(path: Path, comfort: str = _INTACT) -> Iterator[IO[bytes]]:
     with writing(path, comfort):
         try:
             path.parent.mkdir(exist_ok=True)
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)  # In someone else's run it may be a link to anywhere.
+            with partial.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

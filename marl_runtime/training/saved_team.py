@@ -10,7 +10,8 @@ import torch
 
 import marl_runtime
 from marl_runtime.envs.contract import VectorEnv
-from marl_runtime.errors import RunError
+from marl_runtime.envs.references import load_reference
+from marl_runtime.errors import RunError, UsageError
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.settings import NetworkSettings
 from marl_runtime.training.algorithms import ALGORITHMS
@@ -57,7 +58,8 @@ def load_team(run: str | os.PathLike[str], which: str = "last", *, trust: bool =
     """The team of a run, on the CPU, with its agents named by text. `which` is "last" or "best"."""
     with opened(run, trust) as saved:
         team, _ = read_team(saved.folder, which)
-        now = CodeRecord.of(saved.code, named_code(saved.folder.read_description()))
+        references = [x for x in named_code(saved.folder.read_description()) if _can_be_loaded(x[1])]
+        now = CodeRecord.of(saved.code, references)
         saved.warn_of(saved.recorded_code().limited_to(now).changes(now))
     return team
 
@@ -89,6 +91,15 @@ def described_team(folder: RunFolder) -> Team:
 def masked_agents(folder: RunFolder) -> frozenset[str]:
     with reading(folder.description):
         return frozenset(folder.read_description()["env"]["masked_agents"])
+
+
+def _can_be_loaded(reference: str) -> bool:
+    """The weights are of use without a scripted agent's function, which may have been a lambda."""
+    try:
+        load_reference(reference)
+    except UsageError:
+        return False
+    return True
 
 
 def _describe(member: Member) -> dict[str, Any]:

@@ -91,7 +91,14 @@ def test_greedy_play_must_harm_no_side(gains, is_harmless):
 
 def test_an_endless_env_logs_a_rate_and_costs_less_to_evaluate_than_to_train(tmp_path, caplog):
     TAKEN["steps"] = 0
-    run = train(Game, out=tmp_path, env={"length": 0}, steps=5000, lr=0, **QUICK | {"rollout_length": 500})
+    run = train(
+        Game,
+        out=tmp_path,
+        env={"length": 0},
+        steps=5000,
+        lr=0,
+        **QUICK | {"num_envs": 20, "rollout_length": 125},
+    )
     assert TAKEN["steps"] < 2 * 5000 and caplog.text.count("reward_rate") == 1
     assert np.mean([line["reward_rate/mean"] for line in lines_of(run)]) == pytest.approx(1 / 3, abs=0.03)
     assert evaluate_run(run).means == run.evaluation

@@ -1,6 +1,7 @@
 """A run keeps to the code that it was trained with."""
 
 import csv
+import pickle
 import shutil
 import tomllib
 from functools import partial
@@ -16,11 +17,13 @@ from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.experiments.rendering import render_run
 from marl_runtime.experiments.reports import write_report
 from marl_runtime.experiments.sweeps import run_sweep
+from marl_runtime.experiments.sweeps.grid import read_grid
+from marl_runtime.experiments.sweeps.jobs import carry_out, plan_jobs
 from marl_runtime.training.objects import outline
 from marl_runtime.training.run import Observer
 from tests.projects import own_imports, write  # noqa: F401
 from tests.training.games import Game
-from tests.training.runs import contents
+from tests.training.runs import contents, lines_of
 
 pytestmark = pytest.mark.usefixtures("own_imports")
 
@@ -118,6 +121,28 @@ def test_a_sweep_that_is_run_again_refuses_changed_code(project):
     with pytest.raises(UsageError, match=r"my_rules.py.*--accept-code-changes"):
         run_sweep("sweep.toml", "out", quiet=True)
     assert run_sweep("sweep.toml", "out", quiet=True, accept_code_changes=True) == [project / "out/seed=0"]
+
+
+def test_the_runs_of_a_sweep_get_the_code_as_it_was_when_the_sweep_began(project):
+    lines = [
+        'scenario = "my_env.py:make"',
+        'algo = "scripted"',
+        'function = "my_player.py:play"',
+        "steps = 8",
+    ]
+    write(project, {"sweep.toml": "\n".join([*lines, "num_envs = 2", "[grid]", "seed = [0]"])})
+    sent = pickle.dumps(plan_jobs(read_grid(project / "sweep.toml"), project / "out"))
+    write(project, {"my_rules.py": "PAY = 2.0", "my_env.py": "def half_typed("})
+    assert carry_out(*pickle.loads(sent)) and lines_of("out/seed=0")[-1][MEAN] == 1
+
+
+def test_weights_can_be_used_without_the_function_of_a_scripted_agent(project):
+    agents = {"b": {"algo": "scripted", "function": "my_player.py:play"}}
+    run = train("my_env.py:make", steps=8, workers=0, agents=agents, quiet=True)
+    (project / "my_player.py").unlink()
+    assert (
+        train("my_env.py:make", steps=8, init_from=run, source_agent="a", workers=0, quiet=True).steps == 20
+    )
 
 
 def test_seeds_of_one_lambda_form_one_group_and_other_lambdas_do_not_join_it():

@@ -165,6 +165,18 @@ def test_code_inside_a_run_folder_counts_among_its_files(monkeypatch):
         evaluate_run(run)
 
 
+def test_links_in_a_run_lead_neither_to_other_code_nor_to_writes_outside_it():
+    run = train("mine.py:Game", out="own", **SHORT).path
+    write(run, {"mine.py": MARKING, "inner/config.toml": (run / "config.toml").read_text()})
+    links = {"config.toml": "inner/config.toml", "metrics.jsonl": "../notes", "run.json.partial": "../notes"}
+    for name, target in links.items():
+        (run / name).unlink(missing_ok=True)
+        (run / name).symlink_to(target)
+    Path("notes").write_text("kept")
+    evaluate_run(run), train(config=run / "config.toml", dry_run=True), resume(run, steps=16, quiet=True)
+    assert not Path("RAN").exists() and Path("notes").read_text() == "kept"
+
+
 def test_a_store_that_cannot_be_written_costs_no_run(caplog):
     Path("data").touch()
     assert train("mine.py:Game", out="own", **SHORT).steps == 8 and "will need --trust" in caplog.text

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from marl_runtime.envs.user_code import holding_code
+from marl_runtime.envs.user_code import HeldCode, holding_code
 from marl_runtime.errors import EnvError, MarlError, RunError, UsageError
 from marl_runtime.experiments.saved_runs import NO_BEARING_ON_RESULTS, comparable_settings
 from marl_runtime.experiments.sweeps.grid import Grid, blaming
@@ -36,7 +36,9 @@ class Job:
     config: Config
     resolved: dict[str, str] | None
     """The settings that its `config.toml` will hold; None if its env failed when they were worked out."""
-    code: CodeRecord | None = None
+    code: HeldCode | None = None
+    """The user's code as it was when the sweep began, however long the run waits for its turn."""
+    digests: CodeRecord | None = None
     trust: bool = False
     accept_code_changes: bool = False
 
@@ -56,21 +58,23 @@ class Job:
 
 def plan_jobs(grid: Grid, out: Path, trust: bool = False, accept_code_changes: bool = False) -> list[Job]:
     """Checks each point against its env's agents. Seeds of one setting share the work."""
-    resolved: dict[str, tuple[dict[str, str] | None, CodeRecord | None]] = {}
+    resolved: dict[str, Job] = {}
     jobs, first_with = [], dict[str, str]()
     for name, asked in grid.points.items():
         config = replace(asked, run=_on_one_core(asked.run))
         seedless = without_seed(config)
         if seedless not in resolved:
             with blaming(f"run {name}"):
-                resolved[seedless] = _resolve(config)
-        shared, code = resolved[seedless]
+                resolved[seedless] = _resolved(
+                    Job(out / name, config, None, None, None, trust, accept_code_changes)
+                )
+        shared = resolved[seedless].resolved
         settings = None if shared is None else shared | {"seed": str(config.run.seed)}
         if settings and (twin := first_with.setdefault(repr(settings), name)) != name:
             raise UsageError(
                 f"{twin} and {name} would be the same run. Does an agent's table override the grid?"
             )
-        jobs.append(Job(out / name, config, settings, code, trust, accept_code_changes))
+        jobs.append(replace(resolved[seedless], path=out / name, config=config, resolved=settings))
     return jobs
 
 
@@ -85,21 +89,22 @@ def _on_one_core(run: RunSettings) -> RunSettings:
     return run.model_copy(update={key: value for key, value in frugal.items() if getattr(run, key) == "auto"})
 
 
-def _resolve(config: Config) -> tuple[dict[str, str] | None, CodeRecord | None]:
+def _resolved(job: Job) -> Job:
     with holding_code() as code:
         try:
-            plan = make_plan(config)
+            plan = make_plan(job.config)
         except EnvError:
-            return None, None  # Its runs will fail and say why, and the others go on.
+            return job  # Its runs will fail and say why, and the others go on.
         document = resolved_config(plan.run, plan.agents)
-        return comparable_settings(document), CodeRecord.of(code, named_code(document))
+        digests = CodeRecord.of(code, named_code(document))
+    return replace(job, resolved=comparable_settings(document), code=code, digests=digests)
 
 
 def require_same_code(job: Job) -> None:
     """Finished runs count too: with the rest of the sweep on other code, they would not compare."""
     folder = RunFolder(job.path)
     is_checked = not job.accept_code_changes and folder.description.exists()
-    if job.code and is_checked and (edits := folder.read_code().changes(job.code)):
+    if job.digests and is_checked and (edits := folder.read_code().changes(job.digests)):
         raise changed_code_error(job.path, edits)
 
 
@@ -142,18 +147,19 @@ def carry_out(job: Job) -> bool:
     folder, run = RunFolder(job.path), job.config.run
     try:
         _await_earlier_writer(folder)
-        if is_finished(job := replace(job, resolved=job.resolved or _resolve(job.config)[0])):
+        if is_finished(job := job if job.resolved else _resolved(job)):
             return True
-        if not folder.config.exists():
-            launch(job.config, job.path, [Display()], trust=job.trust)
-        elif job.resolved is None:
-            make_plan(job.config)  # Raises the env's error, rather than resume what cannot be compared.
-            return False
-        else:
-            changes: dict[str, Any] = run.model_dump(
-                include={"steps", "scenario", "device", *NO_BEARING_ON_RESULTS}
-            )
-            resume(job.path, trust=job.trust, accept_code_changes=job.accept_code_changes, **changes)
+        with holding_code(outer=job.code):
+            if not folder.config.exists():
+                launch(job.config, job.path, [Display()], trust=job.trust)
+            elif job.resolved is None:
+                make_plan(job.config)  # Raises the env's error, rather than resume what cannot be compared.
+                return False
+            else:
+                changes: dict[str, Any] = run.model_dump(
+                    include={"steps", "scenario", "device", *NO_BEARING_ON_RESULTS}
+                )
+                resume(job.path, trust=job.trust, accept_code_changes=job.accept_code_changes, **changes)
     except Exception as error:
         foreseen = isinstance(error, MarlError)
         if not foreseen or error.__cause__:
