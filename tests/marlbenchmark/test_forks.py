@@ -12,7 +12,7 @@ from marl_runtime.cli.marlbenchmark.layers import build_config
 from marl_runtime.cli.marlbenchmark.train import main
 from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.training.setup import make_plan
-from tests.forks import copy_fork, edit
+from tests.forks import copy_fork, edit, forks_forgotten  # noqa: F401
 from tests.marlbenchmark.commands import TINY_ON, summary, train
 
 RELAY = "--algorithm_name mappo --scenario_name relay"
@@ -22,7 +22,6 @@ SPREAD = "--algorithm_name mappo --scenario_name simple_spread"
 @pytest.fixture
 def fork(tmp_path, monkeypatch):
     """A fork's package. The working directory is its scripts/, as for its launch scripts."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
     package = copy_fork(tmp_path / "checkout")
     monkeypatch.chdir(package / "scripts")
     return package
@@ -43,7 +42,7 @@ def test_the_fork_is_found_from_the_directory_by_import_or_by_option(fork, tmp_p
     monkeypatch.chdir(tmp_path)
     assert config_of(RELAY, "checkout").run.scenario == scenario_in(fork, "relay")
     other = copy_fork(tmp_path / "other", "offpolicy")
-    monkeypatch.syspath_prepend(other.parent)
+    sys.path.insert(0, str(other.parent))
     assert config_of("--algorithm_name qmix").run.scenario == scenario_in(other, "simple_spread")
     assert config_of(SPREAD, "none").run.scenario == "mpe_original/simple_spread"
 

@@ -5,6 +5,7 @@ import pytest
 from marl_runtime.cli.marlbenchmark.flags import OUR_NAMES
 from marl_runtime.training import agents
 from marl_runtime.training.algorithms import ALGORITHMS
+from marl_runtime.training.presets import preset_values
 from tests.marlbenchmark.commands import plan_of, script
 
 BODY = {"hidden": (64, 64), "layer_norm": True, "input_norm": True, "rnn_skip": False, "normalize_obs": False}
@@ -93,13 +94,14 @@ def test_polarity_and_units(line, expected):
 
 
 @pytest.mark.parametrize("name", OUR_NAMES)
-def test_no_preset_can_change_a_recipe(name, monkeypatch):
-    line, fields = f"--algorithm_name {name}", ALGORITHMS[OUR_NAMES[name]].settings.model_fields
+def test_a_recipe_takes_nothing_from_the_tuned_defaults(name, monkeypatch):
+    line, algorithm = f"--algorithm_name {name}", ALGORITHMS[OUR_NAMES[name]]
     expected = plan_of(line)
-    not_in_a_recipe = {"team", "init_from", "source_agent", "encoder"}
+    not_in_a_recipe = {"team", "init_from", "source_agent", "encoder", "common_reward", "critic_actions"}
     # Any of these values that reached an agent would be refused.
-    spoilt = dict.fromkeys(fields.keys() - not_in_a_recipe, object())
-    monkeypatch.setattr(agents, "fitted_to", lambda *_: spoilt)
+    spoilt = dict.fromkeys(algorithm.settings.model_fields.keys() - not_in_a_recipe, object())
+    paper = preset_values("paper", algorithm, recurrent=False)
+    monkeypatch.setattr(agents, "defaults_in", lambda *_: spoilt | paper)
     assert plan_of(line) == expected
 
 

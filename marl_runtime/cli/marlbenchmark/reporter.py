@@ -19,7 +19,6 @@ from marl_runtime.training.display import headline, team_table
 from marl_runtime.training.metrics import Record, read_metrics
 from marl_runtime.training.run import Observer, Run
 from marl_runtime.training.run_folder import write_text
-from marl_runtime.training.tensor_files import write_tensors
 
 TYPED_FLAGS = "flags.json"
 _LEAST_SECONDS_PER_SUMMARY, _TRAINING_PER_SUMMARY = 10.0, 200
@@ -68,7 +67,7 @@ class Reporter(Observer):
         print(*console_lines(flags, run, record), sep="\n", flush=True)
         unit = flags.episode_length * run.env.num_envs if flags.on_policy else 1
         if run.step - self._saved_at >= flags.save_interval * unit:
-            write_tensors(run.folder.policy("last"), run.team.weights())
+            run.save_last_policies()
             self._saved_at = run.step
         if run.seconds >= self._next_summary:
             self._write_summary(run)

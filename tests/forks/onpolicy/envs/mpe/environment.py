@@ -10,7 +10,7 @@ class MultiDiscrete(gym.Space):
 class MultiAgentEnv(gym.Env):
     def __init__(self, world, reset_callback, reward_callback, observation_callback, done_callback=None):
         self.world, self.world_length, self.done_callback = world, world.world_length, done_callback
-        self.restart, self.pay, self.show = reset_callback, reward_callback, observation_callback
+        self.reset_callback, self.pay, self.show = reset_callback, reward_callback, observation_callback
         self.action_space = [
             gym.spaces.Discrete(3) if agent.silent else MultiDiscrete([[0, 2], [0, world.dim_c - 1]])
             for agent in world.agents
@@ -23,7 +23,7 @@ class MultiAgentEnv(gym.Env):
 
     def reset(self):
         self.current_step = 0
-        self.restart(self.world)
+        self.reset_callback(self.world)
         return self.each(self.show)
 
     def step(self, one_hots):
