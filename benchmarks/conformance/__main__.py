@@ -39,7 +39,7 @@ def main() -> None:
         row = [
             f"{100 * shares[task, algo]:.0f}" if (task, algo) in shares else "" for algo in arguments.algos
         ]
-        print(f"| {task} | {TASKS[task].steps // 1000}k |", " | ".join(row), "|")
+        print(f"| {task} | {' / '.join(map(str, TASKS[task].thousands))} |", " | ".join(row), "|")
     sys.exit(min(shares.values()) < PASS)
 
 

@@ -30,7 +30,8 @@ class Task:
     env: type
     chance: float
     optimum: float
-    steps: int = 10_000
+    thousands: tuple[int, int, int] = (10, 6, 10)
+    """Of steps: for PPO, for the feed-forward off-policy learners, and for the recurrent ones."""
     options: dict = field(default_factory=dict)
     scored_with: dict = field(default_factory=dict)
     """Options for the env in which the trained team is scored, where its own returns would not tell."""
@@ -38,10 +39,19 @@ class Task:
     metric: str = "eval/return/mean"
     agents: dict = field(default_factory=dict)
 
+    def steps(self, algo):
+        return 1000 * self.thousands[0 if algo.endswith("ppo") else 1 + recurrent(algo)]
+
     def share(self, algo, seed, **settings):
         """Trains with the default settings. 0 is chance, and 1 the optimum."""
-        run = {"steps": self.steps, "env": self.options, "agents": self.agents, "workers": 0, "threads": 1}
-        run |= {"eval_episodes": 50, "eval_interval": 0}
+        run = {
+            "steps": self.steps(algo),
+            "env": self.options,
+            "agents": self.agents,
+            "workers": 0,
+            "threads": 1,
+        }
+        run |= {"eval_episodes": 20, "eval_interval": 0}
         with tempfile.TemporaryDirectory() as out:
             train(self.env, algo=algo, seed=seed, out=out, quiet=True, **run | settings)
             scores = evaluate_run(out, episodes=_EPISODES, seed=seed + 1, env_options=self.scored_with)
@@ -58,16 +68,16 @@ TASKS = {
     "step cost": Task(envs.Corridor, -475, -60),
     "survival": Task(envs.Survive, 1.5, 10),
     "clock": Task(envs.Clock, -2 / 3, 2),
-    "past the limit": Task(envs.Sowing, 19.5 + 0.5, 28.5, scored_with={"length": 10}),
-    "box": Task(envs.Aim, -3.388, 0, 30_000, fits=any_but(*Q_LEARNERS)),
+    "past the limit": Task(envs.Sowing, 19.5 + 0.5, 28.5, (30, 6, 10), scored_with={"length": 10}),
+    "box": Task(envs.Aim, -3.388, 0, (40, 10, 20), fits=any_but(*Q_LEARNERS)),
     "roles": Task(envs.Roles, 1 / 3, 1),
     "symmetry": Task(envs.Split, 0.5, 1),
     "late pay": Task(envs.Legacy, 1 / 3, 1, metric="eval/return/left"),
     "sacrifice": Task(envs.Sacrifice, 5.5, 10, metric="eval/return/right"),
     "turns": Task(envs.Turns, 2 / 3, 2, fits=any_but("vdn", "qmix", *CENTRAL_Q_CRITICS)),
     "stuck": Task(envs.Doors, 0.5, 1, fits=lambda algo: algo not in Q_LEARNERS),
-    "memory": Task(envs.Recall, 0.5, 1, 100_000, fits=recurrent),
-    "delay": Task(envs.Relay, 1 / 3, 1, 20_000),
+    "memory": Task(envs.Recall, 0.5, 1, (60, 0, 60), fits=recurrent),
+    "delay": Task(envs.Relay, 1 / 3, 1, (10, 10, 15)),
     "contest": Task(envs.Contest, 1 / 3, 1, scored_with={"marked": True}),
     "outsider": Task(
         envs.Interference,

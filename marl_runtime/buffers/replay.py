@@ -117,6 +117,12 @@ class Replay:
             drawn = drawn._replace(learn=_padded(drawn.learn, steps))
         return Sample(observed, self._actions.gather(self._tensor(slots[:-1])), returns, drawn)
 
+    def latest(self, count: int) -> Observed:
+        """Up to `count` frames of each env, (count, E, ...), from before the current ones."""
+        windows = self.windows
+        back = np.arange(1, min(count, windows.rows - 1, windows.heads.min()) + 1)
+        return self._gather(windows.later(windows.current_slots, -back[:, None]))
+
     def state_dict(self) -> dict[str, Any]:
         filled = self.windows.filled_slots
         saved = {name: part.save(filled) for name, part in self._parts().items()}

@@ -26,6 +26,7 @@ from marl_runtime.networks.policy import Policy
 
 _AUTO_CAPACITY, _AUTO_BYTES = 200_000, 2**30
 _UPDATES_PER_RANGE_CHECK = 100
+_TRACKED_AT_ONCE = 16  # Once there are statistics, adding each frame by itself is not worth its cost.
 
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
 
@@ -70,9 +71,9 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         """One gradient step. Returns the size of each step's value error, (T, B)."""
 
     def track(self, observed: Observed) -> None:
-        """Add one frame to the observation statistics."""
+        """Add some frames to the observation statistics."""
         for group, obs, columns in zip(self.groups, observed.sources, self.reader.columns, strict=False):
-            group.policy.inputs.track([obs], [observed.acting[:, columns]])
+            group.policy.inputs.track([obs], [observed.acting[..., columns]])
 
     def add_target(self, network: Any, optimiser: Optimiser) -> Any:
         target = Target(network, optimiser)
@@ -135,8 +136,10 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
 
     def observe(self, step: Step) -> None:
         reader, (frame, observed, actions) = self.reader, self._taken
-        if self._tracks:
+        if self._tracks and not self.updates:
             self.track(observed._replace(sources=observed.sources + self._others_actions))
+        elif self._tracks and self.steps // self.context.num_envs % _TRACKED_AT_ONCE == 0:
+            self.track(self.replay.latest(_TRACKED_AT_ONCE))
         reached, present = reader.read(step.reached), by_column(step.reached.alive, reader.agents)
         if step.current is not step.reached:
             present &= ~by_column(step.terminations, reader.agents)

@@ -112,6 +112,7 @@ class CriticSettings(Settings):
 
 
 class PPOSettings(CriticSettings, LearningSettings):
+    lr: Rate = 2e-3
     lr_decay: bool = True
     normalize_values: bool = True
     rollout_length: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"

@@ -27,6 +27,9 @@ class MonotonicMixer(nn.Module):
         self.hidden_weight = from_state(agents * width, hypernet)
         self.hidden_bias = from_state(width, ())
         self.output_weight = from_state(width, hypernet)
+        for hypernet_layers in (self.hidden_weight, self.output_weight):
+            # The mean state is standardised to 0. Weights of 0 there would pass no gradient to the agents.
+            nn.init.uniform_(hypernet_layers[-1].get_parameter("bias"), 0, 2 / width**0.5)
         self.output_bias = from_state(1, hypernet or (width,))
 
     def forward(self, values: Tensor, sources: Sequence[Leaves]) -> Tensor:

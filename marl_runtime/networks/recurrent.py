@@ -10,6 +10,9 @@ from marl_runtime.networks.kernels.gru import unroll_gru
 from marl_runtime.networks.layers import initialise, side_by_side, suits_kernels
 from marl_runtime.networks.settings import NetworkSettings
 
+_GATE_GAIN = 8.0
+_PRODUCT_GAIN = 3.0
+
 
 class History(NamedTuple):
     """How a run of steps hangs together. B is the batch, A the agents and S the memory's width."""
@@ -51,11 +54,14 @@ def _stagger_time_scales(cell: Any, width: int, horizon: int) -> None:
     """Chrono initialisation (Tallec and Ollivier 2018), with time scales spaced evenly in their logarithm.
 
     With zero biases a unit halves its state at each step, and no gradient reaches back more than about ten.
+    A slow unit takes in little at a step, so its gate is also made sensitive: a rare input then opens it.
     """
     gates = cell.bias_hh.view(-1, width)
     gates[1] = torch.linspace(0, math.log(horizon), width)  # A GRU's update gate; an LSTM's forget gate.
+    weights = cell.weight_ih.view(-1, width, width)
+    weights[1] *= _GATE_GAIN
     if isinstance(cell, nn.LSTMCell):
-        gates[0] = -gates[1]
+        gates[0], weights[0] = -gates[1], -weights[1]
 
 
 class Core(nn.Module):
@@ -92,7 +98,9 @@ class Core(nn.Module):
             features = after if self.layer_width == width else after[..., :width]
             memories.append(after)
         features = features.reshape(x.shape)
-        if self.skip:
+        if self.skip == "gated":
+            features = torch.addcmul(features + x, features, x, value=_PRODUCT_GAIN)
+        elif self.skip:
             features = features + x
         if self.norm is not None:
             features = self.norm(features)

@@ -67,8 +67,9 @@ class NetworkSettings(Settings):
     """The recurrent core that follows the hidden layers."""
     rnn_layers: Annotated[Whole, Field(ge=1, le=16)] = 1
     """Stacked layers in the core."""
-    rnn_skip: bool = True
-    """Add the core's input to its output."""
+    rnn_skip: bool | Annotated[Literal["gated"], ANY_CASE] = "gated"
+    """Add the core's input to its output. `"gated"` adds their product too, so that what is remembered can
+    change what an observation or an action is worth."""
     rnn_horizon: Annotated[Whole, Field(ge=0, le=1_000_000)] = 100
     """The core's units start out holding what they see for up to this many steps. At 0 all hold it for 2."""
     layer_norm: bool = False

@@ -23,7 +23,14 @@ Preset = dict[type[AgentSettings] | type[CriticSettings], dict[str, Any]]
 _BATCH_NUMBERS, _LEAST_BATCH = 8_000_000, 32
 
 RECURRENT: Preset = {
-    ReplaySettings: {"batch_size": 800, "updates_per_step": 0.01, "sequence_length": 64, "burn_in": 64}
+    ReplaySettings: {
+        "batch_size": 800,
+        "updates_per_step": 0.01,
+        "sequence_length": 64,
+        "burn_in": 64,
+        "lr": 3e-3,
+        "tau": 0.08,
+    }
 }
 """Under every preset. A recurrent update costs more and sees correlated steps, so there are fewer."""
 
@@ -31,7 +38,7 @@ PRESETS: dict[str, Preset] = {
     "general": {},
     # Observations near unit scale, dense rewards, short horizons, and agents of a kind that are alike.
     "mpe": {
-        LearningSettings: {"normalize_obs": False, "agent_id": False, "rnn_horizon": 0},
+        LearningSettings: {"normalize_obs": False, "agent_id": False, "rnn_horizon": 0, "rnn_skip": True},
         PPOSettings: {
             "lr": 6e-3,
             "gamma": 0.92,
@@ -39,7 +46,6 @@ PRESETS: dict[str, Preset] = {
             "entropy_coef": 0.03,
             "entropy_decay": True,
             "chunk_length": 10,
-            "epochs": 4,
             "std_lr_factor": 2.0,
         },
         ReplaySettings: {

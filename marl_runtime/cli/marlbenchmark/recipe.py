@@ -89,6 +89,7 @@ def _budget(recipe: Recipe, steps: int, least: int) -> None:
 
 
 def _evaluation(recipe: Recipe, interval: int, *factors: str) -> None:
+    recipe.fix(eval_actions="greedy")
     if recipe.flags.use_eval:
         episodes = math.prod(getattr(recipe.flags, name) for name in factors)
         recipe.put("eval_episodes", episodes, "use_eval", *factors)
