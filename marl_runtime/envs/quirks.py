@@ -84,6 +84,18 @@ def forget_last_episode(env: Any) -> None:
         env.unwrapped.zombie_spawn_interval.reset()
 
 
+def unread_variables(env: Any) -> set[str]:
+    """marlbenchmark's World counts steps over all episodes. That matters only if the scenario looks."""
+    if not hasattr(getattr(env, "world", None), "world_step"):
+        return set()
+    scenario = getattr(getattr(env, "reset_callback", None), "__self__", None)
+    kinds = (*type(env).__mro__, *type(scenario).__mro__)
+    codes = (
+        method.__code__ for kind in kinds for method in vars(kind).values() if hasattr(method, "__code__")
+    )
+    return set() if any("world_step" in code.co_names for code in codes) else {"world_step"}
+
+
 def solved_on_last_step(env: Any) -> bool:
     return _comes_from(env, ("lbforaging.",)) and not env.unwrapped.field.any()
 

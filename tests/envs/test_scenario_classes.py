@@ -1,6 +1,5 @@
 """`Scenario` classes in their three forms, and envs with lists of spaces."""
 
-import sys
 from argparse import Namespace
 from importlib import import_module
 
@@ -17,12 +16,7 @@ from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.errors import EnvError, MarlError, UsageError
 from tests.envs.playing import column, idle_steps, random_steps, record
 from tests.envs.toys import NUMBER
-from tests.forks import copy_fork, edit
-
-
-@pytest.fixture(autouse=True)
-def own_path(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+from tests.forks import copy_fork, edit, forks_forgotten  # noqa: F401
 
 
 @pytest.fixture
@@ -94,6 +88,40 @@ def test_a_class_outside_the_fork_is_named_by_file_or_module_or_given_itself(
         env.reset(seed=0)
         assert len(env.possible_agents) == 4 and env.spec.max_steps == 200 and not env.spec.stock_mpe
         assert not np.array_equal(env.render(0), env.render(1))
+
+
+CURRICULUM = """
+    level = 0
+
+    def reset_world(self, world):
+        self.level += 1
+        super().reset_world(world)
+
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]
+"""
+
+
+@pytest.mark.parametrize("reads_the_counter", [False, True])
+def test_a_scenario_saves_its_state_and_only_a_loss_that_matters_is_reported(
+    build, mpe, caplog, reads_the_counter
+):
+    file = mpe / "scenarios/relay.py"
+    file.write_text(
+        file.read_text()
+        + CURRICULUM
+        + "\n    def age(self, world):\n        return world.world_step\n" * reads_the_counter
+    )
+    first, second = (build(f"{file}:Scenario", env_kwargs={"episode_length": 2}) for _ in range(2))
+    first.reset(seed=0)
+    random_steps(first, 9)
+    assert second.restore(first.snapshot())
+    levels = [[method.__self__.level for method in env.get_attr("reset_callback")] for env in (first, second)]
+    assert levels == [[6, 6]] * 2
+    assert len(caplog.messages) == reads_the_counter and ("world_step" in caplog.text) == reads_the_counter
 
 
 def test_arguments_that_are_missing_or_misspelt_are_named(mpe):

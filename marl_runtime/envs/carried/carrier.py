@@ -7,13 +7,14 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+from marl_runtime.envs import quirks
 from marl_runtime.envs.carried.marks import is_frameworks, mark, shared_variables
 from marl_runtime.envs.carried.packing import pack, same, unpack
 from marl_runtime.envs.contract import VectorEnv
 
 _METHODS = ("state_dict", "load_state_dict")
-# Where a wrapper keeps the env inside it, an MPE env its scenario, and a vector wrapper its function.
-_LINKS = ("env", "_env", "aec_env", "scenario", "reset_callback", "_function")
+# Where a wrapper keeps the env inside it, an MPE env its scenario and world, a vector wrapper its function.
+_LINKS = ("env", "_env", "aec_env", "scenario", "reset_callback", "world", "_function")
 _MOST_NAMES_LISTED = 5
 
 
@@ -92,6 +93,7 @@ class EnvCarrier(Carrier):
 
     def __init__(self, env: Any, is_watched: bool) -> None:
         super().__init__(env)
+        self._unread = quirks.unread_variables(env)
         self._is_watched = is_watched
         if is_watched:
             self.watch()
@@ -119,7 +121,8 @@ class EnvCarrier(Carrier):
         return self.lost(saved["state"], saved["marks"])
 
     def _variables(self, layer: Any) -> dict[str, Any]:
-        return shared_variables(layer) | getattr(layer, "__dict__", {})
+        variables = shared_variables(layer) | getattr(layer, "__dict__", {})
+        return {name: value for name, value in variables.items() if name not in self._unread}
 
 
 def warn_of_lost_state(name: str, lost: Iterable[str]) -> None:

@@ -25,7 +25,6 @@ class Arguments(Namespace):
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__dict__":
-            self._add_defaults()
             self.names_read.update(_values(self))
         elif name in _values(self):
             self.names_read.add(name)
@@ -39,6 +38,7 @@ class Arguments(Namespace):
         return getattr(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._add_defaults()
         return Namespace, (), dict(vars(self))
 
     def _add_defaults(self) -> None:
