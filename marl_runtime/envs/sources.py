@@ -61,7 +61,7 @@ class SourceFile:
 def is_users(path: str) -> bool:
     """Whether a file or folder is neither Python's, nor ours, nor part of an installed library."""
     place = Path(path).resolve()
-    installed = {"site-packages", "dist-packages"} & set(place.parts)
+    installed = {"site-packages", "dist-packages"} & {*place.parts, *Path(path).parts}
     return not installed and not any(map(place.is_relative_to, _LIBRARY_FOLDERS))
 
 

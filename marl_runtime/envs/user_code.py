@@ -234,8 +234,9 @@ def _forget(names: list[str]) -> None:
 
 
 def _users_file(spec: ModuleSpec | None) -> Path | None:
-    file = (spec and spec.origin) or ""
-    return Path(file).resolve() if file.endswith(".py") and is_users(file) else None
+    file = Path((spec and spec.origin) or "")
+    # A file that is a link stays where Python sees it, beside its package and its data.
+    return file.parent.resolve() / file.name if file.suffix == ".py" and is_users(str(file)) else None
 
 
 def _is_users(spec: ModuleSpec) -> bool:

@@ -81,6 +81,15 @@ def test_an_import_inside_a_function_is_held_before_it_runs(tmp_path):
         assert late() == 1
 
 
+def test_a_linked_module_stays_in_its_package(tmp_path):
+    write(
+        tmp_path,
+        {"main.py": "from lab import x", "lab/rules.py": "x = 1", "far/start.py": "from .rules import x"},
+    )
+    (tmp_path / "lab/__init__.py").symlink_to(tmp_path / "far/start.py")
+    assert load_reference(f"{tmp_path}/main.py:x") == 1
+
+
 def test_a_users_file_hides_no_library(tmp_path):
     write(tmp_path, {"main.py": "from colorsys import ONE_THIRD", "colorsys.py": "ONE_THIRD = 0"})
     sys.modules.pop("colorsys", None)

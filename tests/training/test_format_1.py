@@ -45,16 +45,19 @@ def test_an_old_run_resumes_and_is_then_of_the_present_format(old, name, steps):
     assert resume(result, steps=steps + 8, quiet=True).steps == steps + 8
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run = shutil.copytree(OLD / "tictactoe", tmp_path_factory.mktemp("unbroken") / "run")
+    return learned_by(resume(run, steps=1100, quiet=True))
+
+
 @pytest.mark.parametrize("kept", ["config.toml", "run.json", "policies/last.pt", "checkpoints"])
-def test_a_resume_that_was_killed_half_way_leaves_a_folder_that_works(old, kept):
+def test_a_resume_that_was_killed_half_way_leaves_a_folder_that_works(old, unbroken, kept):
     run = resume(old / "tictactoe", quiet=True)
     (shutil.rmtree if kept == "checkpoints" else Path.unlink)(run.path / kept)
     (shutil.copytree if kept == "checkpoints" else shutil.copy)(OLD / "tictactoe" / kept, run.path / kept)
     assert evaluate_run(run).means == run.evaluation
-    mixed, unmixed = (
-        resume(x, steps=1200, quiet=True) for x in (run, shutil.copytree(OLD / "tictactoe", old / "again"))
-    )
-    assert learned_by(mixed) == learned_by(unmixed)
+    assert learned_by(resume(run, steps=1100, quiet=True)) == unbroken
 
 
 def test_old_runs_are_reported_and_exported(old):
