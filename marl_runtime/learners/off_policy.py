@@ -25,6 +25,7 @@ from marl_runtime.learners.settings import ReplaySettings
 from marl_runtime.networks.policy import Policy
 
 _AUTO_CAPACITY, _AUTO_BYTES = 200_000, 2**30
+_UNIT_BYTES, _RECURRENT_UNIT_BYTES = 16, 64
 _UPDATES_PER_RANGE_CHECK = 100
 _TRACKED_AT_ONCE = 16  # Once there are statistics, adding each frame by itself is not worth its cost.
 
@@ -215,8 +216,10 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         return Replay(layout, capacity, *shape, settings.gamma, settings.common_reward)
 
     def _require_room_for_batch(self, step_bytes: int) -> None:
-        """At the least, an update holds its steps, what they reached, and the hidden units of both."""
+        """An update holds its steps, what they reached, and each hidden unit in several passes."""
         units = sum(len(group.agents) * sum(group.settings.hidden) for group in self.groups)
         steps = self.settings.batch_size
-        size = 2 * steps * (step_bytes + units * torch.float32.itemsize)
+        size = steps * (
+            2 * step_bytes + units * (_RECURRENT_UNIT_BYTES if self._is_recurrent else _UNIT_BYTES)
+        )
         require_memory(size, self.context.device, f"A batch of {steps:,} steps", "Lower batch_size.")

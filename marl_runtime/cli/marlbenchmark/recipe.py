@@ -170,6 +170,7 @@ def _q_learning(recipe: Recipe) -> None:
 def _actor_critic(recipe: Recipe) -> None:
     name = recipe.flags.algorithm_name
     _critic(recipe)
+    recipe.fix(critic_actions="all", n_step=1)
     recipe.fix(other_actions="buffer", action_blur=0.0, twin="heads", policy_delay=1)
     if name.endswith("sac"):
         recipe.copy(alpha="alpha", target_entropy="target_entropy_coef", tune_alpha="automatic_entropy_tune")
