@@ -100,7 +100,9 @@ class QMIX(VDN):
         self._sources = central_sources(resolve_input("auto", context.spec), groups, self.reader)
         inputs = Inputs(list(self._sources.values()), settings, joined=True)
         shape = len(self.reader.agents), settings.mixer_width, settings.hypernet_hidden
-        self._mixer = MonotonicMixer(inputs, *shape, settings.init).to(context.device)
+        self._mixer = MonotonicMixer(inputs, *shape, settings.init, bool(settings.normalize_obs)).to(
+            context.device
+        )
         self.parts["mixer"] = optimiser = Optimiser(self._mixer, settings, max(g.settings.lr for g in groups))
         self.optimisers.append(optimiser)
         self._target_mixer: nn.Module = self.add_target(self._mixer, optimiser)

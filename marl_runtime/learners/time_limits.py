@@ -5,7 +5,9 @@ value drift without bound. A clock is any observed number that at all truncation
 all its values in the frames acted on. So it may count up or down, or be a flag of a one-hot code.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves
 
 _ACTED, _FINAL = 0, 1
+_LARGEST_LEAF = 20_000  # Watching every pixel of a picture would cost as much as acting on it.
 
 
 class _Ranges:
@@ -23,7 +26,9 @@ class _Ranges:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self.lows = [np.full((2, int(np.prod(leaf.shape or ()))), np.inf) for leaf in leaf_spaces(space)]
+        sizes = [math.prod(leaf.shape or ()) for leaf in leaf_spaces(space)]
+        self._watched = [0 < size <= _LARGEST_LEAF for size in sizes]
+        self.lows = [np.full((2, size), np.inf) for size in compress(sizes, self._watched)]
         self.highs = [-lows for lows in self.lows]
 
     @property
@@ -38,7 +43,8 @@ class _Ranges:
 
     def widen(self, kind: int, batch: Tree, rows: np.ndarray) -> None:
         if rows.any():
-            for leaf, lows, highs in zip(leaves(self._space, batch), self.lows, self.highs, strict=True):
+            watched = compress(leaves(self._space, batch), self._watched)
+            for leaf, lows, highs in zip(watched, self.lows, self.highs, strict=True):
                 numbers = leaf[rows].reshape(-1, lows.shape[1])
                 np.minimum(lows[kind], numbers.min(0), out=lows[kind])
                 np.maximum(highs[kind], numbers.max(0), out=highs[kind])

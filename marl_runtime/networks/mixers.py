@@ -13,7 +13,10 @@ from marl_runtime.networks.layers import Dense
 class MonotonicMixer(nn.Module):
     """A network of one hidden layer, whose non-negative weights are made from the state."""
 
-    def __init__(self, inputs: Inputs, agents: int, width: int, hypernet: Sequence[int], init: str) -> None:
+    def __init__(
+        self, inputs: Inputs, agents: int, width: int, hypernet: Sequence[int], init: str, centred: bool
+    ) -> None:
+        """`centred` says that the inputs are standardised."""
         super().__init__()
 
         def from_state(outputs: int, hidden: Sequence[int]) -> nn.Sequential:
@@ -27,8 +30,8 @@ class MonotonicMixer(nn.Module):
         self.hidden_weight = from_state(agents * width, hypernet)
         self.hidden_bias = from_state(width, ())
         self.output_weight = from_state(width, hypernet)
-        for hypernet_layers in (self.hidden_weight, self.output_weight):
-            # The mean state is standardised to 0. Weights of 0 there would pass no gradient to the agents.
+        for hypernet_layers in (self.hidden_weight, self.output_weight) if centred else ():
+            # The mean state then reads as 0. Weights of 0 there would pass no gradient to the agents.
             nn.init.uniform_(hypernet_layers[-1].get_parameter("bias"), 0, 2 / width**0.5)
         self.output_bias = from_state(1, hypernet or (width,))
 

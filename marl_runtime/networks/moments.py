@@ -33,7 +33,7 @@ class Moments(nn.Module):
     def update(self, x: Tensor, counted: Tensor) -> None:
         """`x` is (..., W), or any shape if W is 1. `counted` is bool and broadcasts to it."""
         width = len(self.count)
-        x, counted = x.reshape(-1, width), counted.expand_as(x).reshape(-1, width)
+        x, counted = x.reshape(-1, width).double(), counted.expand_as(x).reshape(-1, width)
         if not self._has_origins:
             first = x.gather(0, counted.byte().argmax(0, keepdim=True))[0]
             self.origin.copy_(torch.where(self.count > 0, self.origin, first * counted.any(0)))

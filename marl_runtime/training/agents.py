@@ -14,7 +14,7 @@ from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.settings import ActorCriticSettings, AgentSettings, LearningSettings
 from marl_runtime.training.algorithms import ALGORITHMS, DEFAULT_ALGORITHM
 from marl_runtime.training.config import Rule, validated
-from marl_runtime.training.presets import PRESETS, defaults_in, mpe_sides, preset_name, preset_values
+from marl_runtime.training.presets import PRESETS, defaults_in, named_sides, preset_name, preset_values
 
 SideFinder = Callable[[list[AgentID]], list[list[AgentID]]]
 
@@ -111,8 +111,8 @@ def _default_teams(
 ) -> dict[AgentID, str]:
     """A mixer fits its agents' mean reward, so each of several opposed sides needs one of its own."""
     mixed = [agent for agent, own in written.items() if ALGORITHMS[own["algo"]].mixes and "team" not in own]
-    if spec.stock_mpe:
-        return mpe_sides(mixed)
+    if (named := named_sides(mixed)) or spec.stock_mpe:
+        return named
     mixed = [agent for agent in mixed if not written[agent].get("common_reward", spec.common_reward)]
     sides = find_sides(mixed) if find_sides and len(mixed) > 1 and not spec.turn_based else []
     return {agent: f"side of {side[0]}" for side in sides for agent in side}

@@ -111,8 +111,8 @@ def defaults_in(
     return defaults
 
 
-def mpe_sides(agents: list[AgentID]) -> dict[AgentID, str]:
-    """Random play seldom shows the MPE's sides, whose rewards do not quite cancel. Their names do."""
+def named_sides(agents: list[AgentID]) -> dict[AgentID, str]:
+    """Random play seldom shows the sides of a particle world, whose rewards do not cancel. Names do."""
     return {
         agent: "adversaries" for agent in agents if "adversary" in str(agent) or str(agent).startswith("eve_")
     }

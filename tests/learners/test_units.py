@@ -55,6 +55,16 @@ def test_images_are_read_the_same_for_any_bounds_scale_and_offset(shape, dtype):
     torch.testing.assert_close(features(np.arange(shape[-1]) + 1, 100, 255), plain, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (8, 8, 2), (40, 40, 1)])
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int32, np.int64, np.float16, np.float64])
+def test_a_box_of_any_type_is_standardised(shape, dtype):
+    inputs = Inputs([Source(Box(0, 1, shape, dtype), 1)], NetworkSettings())
+    obs = torch.from_numpy(np.stack([np.zeros((1, *shape), dtype), np.ones((1, *shape), dtype)]))
+    inputs.track([[obs]], [torch.ones(2, 1, dtype=torch.bool)])
+    assert inputs.encoders[0].parts[0].moments.std.unique().tolist() == [0.5]
+    assert inputs([[obs]]).dtype == torch.float32
+
+
 def test_the_zeros_of_an_absent_agent_stay_out_of_a_central_critics_statistics():
     harness = Harness(Ragged, algo="maddpg", agents={"mortal": {"algo": "random"}})
     steps = harness.advance(40)
