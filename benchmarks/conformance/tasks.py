@@ -65,7 +65,7 @@ TASKS = {
     "tiny units": Task(envs.Units, 5 * (1e-8 / 3 - 1e-5), 5 * (1e-8 - 1e-5), options=_TINY),
     "mixed units": Task(envs.Units, 5 * (1e8 / 3 + 1e11), 5 * (1e8 + 1e11), options=_MIXED),
     "feature map": Task(envs.FeatureMap, 5 / 3, 5),
-    "step cost": Task(envs.Corridor, -475, -60),
+    "step cost": Task(envs.Corridor, -475, -60, (20, 6, 10)),
     "survival": Task(envs.Survive, 1.5, 10),
     "clock": Task(envs.Clock, -2 / 3, 2),
     "past the limit": Task(envs.Sowing, 19.5 + 0.5, 28.5, (30, 6, 10), scored_with={"length": 10}),

@@ -90,11 +90,14 @@ class Objective:
     def warn_if_out_of_range(self, real_means: Tensor, slack: Tensor | float = 0.0) -> None:
         """`slack` widens the range, in scaled units."""
         mean, std, low, high = self.scale
-        if self._has_warned or not np.isfinite(high - low).all():
+        if self._has_warned:
             return
-        found, margin = real_means.cpu().numpy(), _RANGE_MARGIN * (high - low) + _NETWORK_ERROR + float(slack)
-        rounding = 1e-6 * np.abs(mean)
-        outside = np.abs(found - mean - (low + high) / 2 * std) > ((high - low) / 2 + margin) * std + rounding
+        least, most = np.minimum(low, 0), np.maximum(high, 0)  # Values begin at 0.
+        margin = _RANGE_MARGIN * (most - least) + _NETWORK_ERROR + float(slack)
+        found, rounding = real_means.cpu().numpy(), 1e-6 * np.abs(mean)
+        outside = (found - mean < (least - margin) * std - rounding) | (
+            found - mean > (most + margin) * std + rounding
+        )
         for column in np.flatnonzero(outside)[:1]:
             self._has_warned = True
             logging.getLogger("marl_runtime").warning(

@@ -74,7 +74,3 @@ def resolved_config(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> di
 
 def config_text(document: Mapping[str, Any]) -> str:
     return tomli_w.dumps({**document, "env": options_to_toml(document["env"])})
-
-
-def resolved_toml(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> str:
-    return config_text(resolved_config(run, agents))

@@ -7,7 +7,7 @@ from marl_runtime import make_vec_env, train
 from marl_runtime.errors import UsageError
 from marl_runtime.training.agents import group_agents, resolve_agents
 from marl_runtime.training.config import make_config
-from marl_runtime.training.config_file import read_config, resolved_toml
+from marl_runtime.training.config_file import config_text, read_config, resolved_config
 from marl_runtime.training.overrides import parse_assignments
 from tests.harness import Harness
 from tests.tasks import Ragged
@@ -30,6 +30,10 @@ share = false
 [agents.adversary_1]
 lr = 3e-4
 """
+
+
+def resolved_toml(run, agents):
+    return config_text(resolved_config(run, agents))
 
 
 def resolved(*layers):
