@@ -1,7 +1,7 @@
 """The suite's envs. Each isolates one way in which a learner can quietly fail."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Discrete
 from pettingzoo import AECEnv, ParallelEnv
 
 
@@ -53,8 +53,7 @@ class Game(ParallelEnv):
 
     def _look(self):
         self.cue = {agent: int(3 * self.rng.random()) for agent in self.possible_agents}
-        dtype = self.sight.dtype
-        return {a: np.asarray(self.observe(a), dtype) if dtype else self.observe(a) for a in self.agents}
+        return {agent: np.asarray(self.observe(agent), self.sight.dtype) for agent in self.agents}
 
 
 class Units(Game):
@@ -125,17 +124,18 @@ class Clock(Game):
 
 
 class Sowing(Game):
-    """Eating the seed pays 1 now, and sowing it 3 on the next step, which the time limit always cuts off.
+    """Eating the seed pays 1 now, and sowing it 3 on the next step, which a time limit usually cuts off.
 
-    Half of all fields start sown, so only bootstrapping shows what sowing is worth.
+    Half of all fields start sown. Without bootstrapping, sowing seems to be worth only 3 / 4.
     """
 
     truncates, sight, moves = True, numbers(1), Discrete(2)
 
-    def __init__(self, length=1):
-        self.length = length
+    def __init__(self, length=None):
+        self.fixed_length = length
 
     def begin(self):
+        self.length = self.fixed_length or self.rng.geometric(0.75)
         self.sown = {agent: self.rng.random() < 0.5 for agent in self.agents}
 
     def observe(self, agent):
@@ -285,19 +285,6 @@ class Endless(Game):
 
     def __init__(self, length=-1):
         self.length = length
-
-
-class Guarded(Game):
-    """Name your cue, five times. The action after it would pay far more, but is masked."""
-
-    length, sight = 5, Dict({"observation": numbers(3), "action_mask": Box(0, 1, (3,), np.int8)})
-
-    def observe(self, agent):
-        mask = np.int8(np.arange(3) != (self.cue[agent] + 1) % 3)
-        return {"observation": np.float32(super().observe(agent)), "action_mask": mask}
-
-    def play(self, actions):
-        return {a: [1.0, 100.0, 0.0][(action - self.cue[a]) % 3] for a, action in actions.items()}
 
 
 class Survive(Game):

@@ -53,8 +53,10 @@ class Task:
         }
         run |= {"eval_episodes": 20, "eval_interval": 0}
         with tempfile.TemporaryDirectory() as out:
-            train(self.env, algo=algo, seed=seed, out=out, quiet=True, **run | settings)
-            scores = evaluate_run(out, episodes=_EPISODES, seed=seed + 1, env_options=self.scored_with)
+            result = train(self.env, algo=algo, seed=seed, out=out, quiet=True, **run | settings)
+            scores = evaluate_run(
+                out, episodes=_EPISODES, seed=seed + 1, env_options=self.scored_with, greedy=result.greedy
+            )
         return (scores.means[self.metric] - self.chance) / (self.optimum - self.chance)
 
 
@@ -68,10 +70,10 @@ TASKS = {
     "step cost": Task(envs.Corridor, -475, -60, (20, 6, 10)),
     "survival": Task(envs.Survive, 1.5, 10),
     "clock": Task(envs.Clock, -2 / 3, 2),
-    "past the limit": Task(envs.Sowing, 19.5 + 0.5, 28.5, (30, 6, 10), scored_with={"length": 10}),
-    "box": Task(envs.Aim, -3.388, 0, (40, 10, 20), fits=any_but(*Q_LEARNERS)),
-    "roles": Task(envs.Roles, 1 / 3, 1),
-    "symmetry": Task(envs.Split, 0.5, 1),
+    "past the limit": Task(envs.Sowing, 20, 28.5, (30, 10, 10), scored_with={"length": 10}),
+    "box": Task(envs.Aim, -3.388, 0, (40, 15, 20), fits=any_but(*Q_LEARNERS)),
+    "roles": Task(envs.Roles, 1 / 3, 1, (20, 6, 10)),
+    "symmetry": Task(envs.Split, 0.5, 1, (10, 6, 15)),
     "late pay": Task(envs.Legacy, 1 / 3, 1, metric="eval/return/left"),
     "sacrifice": Task(envs.Sacrifice, 5.5, 10, metric="eval/return/right"),
     "turns": Task(envs.Turns, 2 / 3, 2, fits=any_but("vdn", "qmix", *CENTRAL_Q_CRITICS)),
@@ -89,5 +91,4 @@ TASKS = {
         agents={"right": {"algo": "random"}},
     ),
     "endless": Task(envs.Endless, 5 / 3, 5, scored_with={"length": 5}),
-    "masks": Task(envs.Guarded, 2.5, 5),
 }

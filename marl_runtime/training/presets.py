@@ -40,6 +40,7 @@ PRESETS: dict[str, Preset] = {
     "mpe": {
         LearningSettings: {"normalize_obs": False, "agent_id": False, "rnn_horizon": 0, "rnn_skip": True},
         PPOSettings: {
+            "normalize_rewards": False,
             "lr": 6e-3,
             "gamma": 0.92,
             "gae_lambda": 0.8,
