@@ -42,10 +42,10 @@ class Task:
     def steps(self, algo):
         return 1000 * self.thousands[0 if algo.endswith("ppo") else 1 + recurrent(algo)]
 
-    def share(self, algo, seed, **settings):
+    def share(self, algo, seed, stretch=1, **settings):
         """Trains with the default settings. 0 is chance, and 1 the optimum."""
         run = {
-            "steps": self.steps(algo),
+            "steps": stretch * self.steps(algo),
             "env": self.options,
             "agents": self.agents,
             "workers": 0,
@@ -77,10 +77,10 @@ TASKS = {
     "late pay": Task(envs.Legacy, 1 / 3, 1, metric="eval/return/left"),
     "sacrifice": Task(envs.Sacrifice, 5.5, 10, metric="eval/return/right"),
     "turns": Task(envs.Turns, 2 / 3, 2, fits=any_but("vdn", "qmix", *CENTRAL_Q_CRITICS)),
-    "stuck": Task(envs.Doors, 0.5, 1, fits=lambda algo: algo not in Q_LEARNERS),
+    "stuck": Task(envs.Doors, 0.5, 1, fits=any_but(*Q_LEARNERS)),
     "memory": Task(envs.Recall, 0.5, 1, (60, 0, 60), fits=recurrent),
     "delay": Task(envs.Relay, 1 / 3, 1, (10, 10, 15)),
-    "contest": Task(envs.Contest, 1 / 3, 1, scored_with={"marked": True}),
+    "contest": Task(envs.Contest, 1 / 3, 1, (20, 6, 10), scored_with={"marked": True}),
     "outsider": Task(
         envs.Interference,
         1 / 3,

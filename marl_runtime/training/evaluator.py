@@ -21,9 +21,9 @@ _TRIAL_STEPS, _LEAST_CUT = 1000, 10
 
 
 def greedy_harms_nobody(gains: np.ndarray) -> bool:
-    """`gains`, (episodes, agents), are the returns of greedy play less those of sampled play.
+    """`gains`, (episodes, sides), are the returns of greedy play less those of sampled play.
 
-    Greedy play must raise the sum, which it cannot in a zero-sum game. An agent may then do worse only by
+    Greedy play must raise the sum, which it cannot in a zero-sum game. A side may then do worse only by
     what could be chance, and only if the sum rises by more than that.
     """
     if not gains.any():
@@ -46,6 +46,12 @@ class Evaluator:
         self._envs = EvaluationEnvs(settings, self._episodes, spec.compiled, device)
         learning = [agent for member in team.members if member.learns for agent in member.agents]
         self._learning = [spec.agents.index(agent) for agent in learning]
+        sides: dict[object, list[int]] = {}  # Agents with a common reward gain and lose together.
+        for member in [member for member in team.members if member.learns] or team.members:
+            for agent in member.agents:
+                side = (member.settings.team,) if member.settings.common_reward else (None, agent)
+                sides.setdefault(side, []).append(spec.agents.index(agent))
+        self._sides = list(sides.values())
         self._chooses = settings.eval_actions == "auto" and team.can_sample
         self._ends: bool | None = True if spec.max_steps else None
         self.manner = Manner(greedy=settings.eval_actions == "greedy" or not team.can_sample)
@@ -97,7 +103,7 @@ class Evaluator:
 
         def gains(episodes: int, seed: int) -> np.ndarray:
             greedy, sampled = (self._play(each, episodes, seed).returns for each in (True, False))
-            return (greedy - sampled)[:, self._learning or slice(None)]
+            return np.column_stack([(greedy - sampled)[:, side].sum(1) for side in self._sides])
 
         first = gains(self._envs.copies, CHOOSING_SEED)
         more = min(self._episodes, _ENOUGH_TO_CHOOSE) - len(first)
