@@ -63,7 +63,7 @@ class Replay:
         """`capacity` counts frames over all envs. The last two arguments are those of `Transitions`."""
         self._device, self._groups = layout.observed.alive.device, layout.groups
         rows = max(math.ceil(capacity / num_envs), burn_in + length + 3)
-        slots = rows * num_envs
+        self.capacity = slots = rows * num_envs
         what = f"A replay buffer of {slots:,} steps"
         require_memory(layout.bytes_per_step * slots, self._device, what, "Lower buffer_size.")
         self.windows = Windows(rows, num_envs, length, burn_in)

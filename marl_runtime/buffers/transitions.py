@@ -36,7 +36,7 @@ class Returns(NamedTuple):
     """What `rewards` would be if every step paid 1."""
     discounts: np.ndarray
     ahead: np.ndarray
-    """How many frames later the last transition arrives."""
+    """How many frames later the last transition arrives; 0 if that frame has no value for it."""
     endings: np.ndarray
     """How it arrives: `CONTINUES`, `TERMINATED` and so on."""
 
@@ -136,6 +136,8 @@ def _sum_returns(
                     sums[2, t, b, column] = discount
                     counts[0, t, b, column] += waits[slot, column]
                     counts[1, t, b, column] = ending
+                    if ending in (TERMINATED, TRUNCATED_WHILE_AWAY):
+                        counts[0, t, b, column] = 0
                     if ending != CONTINUES:
                         break
                     slot = (slot + waits[slot, column] * envs) % len(rewards)

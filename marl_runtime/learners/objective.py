@@ -89,9 +89,9 @@ class Objective:
 
     def warn_if_out_of_range(self, real_means: Tensor, slack: Tensor | float = 0.0) -> None:
         """`slack` widens the range, in scaled units."""
-        mean, std, low, high = self.scale
         if self._has_warned:
             return
+        mean, std, low, high = (np.broadcast_to(x, len(real_means)) for x in self.scale)
         least, most = np.minimum(low, 0), np.maximum(high, 0)  # Values begin at 0.
         margin = _RANGE_MARGIN * (most - least) + _NETWORK_ERROR + float(slack)
         found, rounding = real_means.cpu().numpy(), 1e-6 * np.abs(mean)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -53,7 +53,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self._is_recurrent = any(group.settings.recurrent for group in groups)
         as_one = self.MIXES or (self.settings.common_reward and all(central))
         self.objective = Objective(groups, reader, context, central, as_one)
-        self.replay = self._make_replay()
+        self.replay = self._make_replay(self.settings.buffer_size)
         self.optimisers = [Optimiser(group.policy, group.settings) for group in groups]
         self.targets: list[Target] = []
         """Every target network; `follow_targets` moves them."""
@@ -177,6 +177,15 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
             terminated = step.ended[:, None] & ~truncated
         return Events(acted, rewards, terminated, truncated, present, acts_next)
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"capacity": self.replay.capacity}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """An automatic capacity follows from how steps are stored, so the ring keeps the one that it had."""
+        if self.settings.buffer_size == "auto" and state["capacity"] != self.replay.capacity:
+            self.parts["replay"] = self.replay = self._make_replay(state["capacity"])
+        super().load_state_dict(state)
+
     def sample(self) -> tuple[Batch, Sample]:
         settings = self.settings
         count = math.ceil(settings.batch_size / self.replay.windows.usual_length)
@@ -203,9 +212,9 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
             mixed = share * sizes.max(0) + (1 - share) * mean + settings.priority_eps
             self.replay.windows.prioritise(sample.drawn.firsts, mixed**settings.priority_alpha)
 
-    def _make_replay(self) -> Replay:
+    def _make_replay(self, capacity: int | Literal["auto"]) -> Replay:
         settings, limit = self.settings, self.context.spec.max_steps or math.inf
-        reader, capacity = self.reader, settings.buffer_size
+        reader = self.reader
         actions = Actions(self.actors.blank_actions(), reader.blank_sources(reader.action_sources))
         layout = Layout(reader.blank()[0], actions, reader.columns, self.objective.columns)
         if capacity == "auto":

@@ -118,7 +118,8 @@ class RewardScaler:
 
         sums, own = self._sums[self._pools].T, np.arange(columns)
         low, high = sums[_LOWEST + ways, own], sums[_HIGHEST + ways, own]
-        low, high = np.where(low <= high, [low, high], 0.0)
+        # Undiscounted rewards of one sign bound nothing on the other side until an end has been seen.
+        low, high = np.where(low == np.inf, -np.inf, low), np.where(high == -np.inf, np.inf, high)
         if not self._normalize:
             return rewards.astype(np.float32), Scale(np.zeros(columns), np.ones(columns), low, high)
         std = np.maximum(

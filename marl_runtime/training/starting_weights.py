@@ -8,13 +8,14 @@ from torch import Tensor
 from marl_runtime.errors import UsageError
 from marl_runtime.networks.policy import Policy
 
-_SAME_FUNCTION = ("hidden", "activation", "rnn", "rnn_layers", "rnn_skip", "layer_norm", "input_norm")
+_SAME_FUNCTION = ("hidden", "activation", "rnn", "layer_norm", "input_norm", "normalize_obs")
+_SAME_CORE = ("rnn_layers", "rnn_skip")
 _WEIGHT, _BIAS = "hidden.0.weight", "hidden.0.bias"
 
 
 def copy_weights(policy: Policy, source: Policy, slots: Sequence[int], name: str, run: str) -> None:
     """Each of the policy's agents then acts as the agent in its one of `slots` did."""
-    for key in (*_SAME_FUNCTION, "normalize_obs"):
+    for key in _SAME_FUNCTION + _SAME_CORE * policy.settings.recurrent:
         here, there = getattr(policy.settings, key), getattr(source.settings, key)
         if here != there and not (key == "normalize_obs" and here and there):
             raise UsageError(
@@ -27,7 +28,8 @@ def copy_weights(policy: Policy, source: Policy, slots: Sequence[int], name: str
     try:
         policy.load_state_dict(weights)
     except RuntimeError as error:
-        hint = f" Set normalize_obs = {source.settings.normalize_obs!r}." * (here != there)
+        wanted = source.settings.normalize_obs
+        hint = f" Set normalize_obs = {wanted!r}." * (wanted != policy.settings.normalize_obs)
         raise UsageError(f"The weights in {run} do not fit policy {name!r}: {error}{hint}") from None
 
 

@@ -5,9 +5,11 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.conformance.envs import Sacrifice
 from marl_runtime.buffers.returns import lambda_returns
 from marl_runtime.buffers.transitions import TRUNCATED
 from marl_runtime.buffers.windows import Windows
+from marl_runtime.learners import off_policy
 from tests.harness import Harness
 from tests.tasks import Task, numbers
 
@@ -127,3 +129,26 @@ def test_prioritised_replay_weights_and_updates_by_the_formulas():
     harness.learner.update = lambda batch: torch.full((1, 256), 32.0)
     harness.learner._learn()
     assert harness.learner.replay.sample(9, 1, False, False).drawn.priorities == pytest.approx(32**0.6)
+
+
+@pytest.mark.parametrize("algo", ["iql", "riddpg"])
+def test_an_early_death_under_a_common_reward_does_not_stretch_batches(algo):
+    class Long(Sacrifice):
+        length = 60
+
+    sizes = {"sequence_length": 4, "burn_in": 0, "updates_per_step": 0}
+    harness = Harness(Long, 4, algo=algo, hidden=[2], **sizes)
+    harness.advance(61)
+    assert len(harness.learner.sample()[0].acted) <= 6
+
+
+def test_a_ring_of_automatic_size_keeps_it_on_resume(monkeypatch):
+    def harness(size):
+        monkeypatch.setattr(off_policy, "_AUTO_BYTES", size)
+        return Harness(Stamped, algo="iql", hidden=[2], updates_per_step=0)
+
+    first, second = harness(5000), harness(4000)
+    first.advance(90)
+    second.learner.load_state_dict(first.learner.state_dict())
+    samples = [(torch.manual_seed(0), each.learner.sample()[1])[1] for each in (first, second)]
+    assert torch.equal(*(sample.observed.sources[0][0] for sample in samples))

@@ -136,3 +136,20 @@ def test_values_are_logged_in_the_envs_units_and_a_run_says_when_they_leave_thei
         network.output.bias.data.fill_(1e4)
     harness.advance(120)
     assert caplog.text.count("but its rewards allow only -100 to") == 1
+
+
+@pytest.mark.parametrize("algo", ["mappo", "iql", "masac"])
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("gamma", [0, 1])
+def test_rewards_of_one_sign_with_no_discount_or_no_future_stay_finite(algo, normalize, gamma):
+    own = {"rollout_length": 10} if algo == "mappo" else {"warmup_steps": 10, "updates_per_step": 0.2}
+    harness = Harness(Corridor, algo=algo, hidden=[4], gamma=gamma, normalize_rewards=normalize, **own)
+    harness.advance(70)
+    assert harness.learner.updates and all(x.isfinite() for x in harness.learner.logged.values())
+
+
+def test_any_agent_of_a_team_with_one_reward_can_be_the_one_out_of_range(caplog):
+    harness = Harness(Corridor, algo="maddpg", common_reward=True, warmup_steps=0, updates_per_step=0.2)
+    harness.advance(10)
+    harness.learner.objective.warn_if_out_of_range(torch.tensor([-1000.0, 1e6]))
+    assert "average 1e+06" in caplog.text

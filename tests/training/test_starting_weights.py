@@ -22,7 +22,7 @@ def moves(run, agent):
         ({}, {}, ("left", "right")),
         ({}, {"share": False}, ("left", "right")),
         ({}, {"source_agent": "right", "agent_id": False}, ("right", "right")),
-        ({"agent_id": False}, {}, ("left", "right")),
+        ({"agent_id": False, "rnn_skip": True}, {}, ("left", "right")),
     ],
 )
 def test_agents_act_as_they_did(tmp_path, before, after, copied):

@@ -47,7 +47,8 @@ def learner_state(state: dict[str, Any], learner: Any) -> dict[str, Any]:
     if "rollout" in saved:
         parts["rollout"] = _rollout(saved["rollout"], learner)
     if "replay" in saved:
-        parts["replay"] = _replay(saved["replay"], learner)
+        state = state | {"capacity": _capacity(saved["replay"], learner)}
+        parts["replay"] = _replay(saved["replay"], learner, state["capacity"])
         scales = {name: part for name, part in parts.items() if name.startswith("scales")}
         parts |= {
             name: {key: x for key, x in part.items() if key.startswith("values.")}
@@ -75,12 +76,19 @@ def _rollout(saved: dict[str, Any], learner: Any) -> dict[str, Any]:
     return saved | {"records": [*records, np.zeros_like(records[-1])]}
 
 
-def _replay(saved: dict[str, Any], learner: Any) -> dict[str, Any]:
+def _capacity(saved: dict[str, Any], learner: Any) -> int:
+    """It was not recorded, but only matters once the ring has come round."""
+    heads, _, spans, _ = saved["windows"]["arrays"]
+    has_wrapped = (heads.max() + 1) * len(heads) > len(spans)
+    return len(spans) if has_wrapped else max(len(spans), learner.replay.capacity)
+
+
+def _replay(saved: dict[str, Any], learner: Any, slots: int) -> dict[str, Any]:
     """Each slot held the outcome of its step. All games were simultaneous, so each arrived a frame later."""
     *actions, rewards, terminated, truncated = saved["moves"]
     *seen, alive, acted = saved["frames"]
     heads, _, spans, _ = saved["windows"]["arrays"]
-    envs, slots = len(heads), learner.replay.windows.rows * len(heads)
+    envs = len(heads)
 
     acted = acted.copy()
     acted[heads * envs % slots + np.arange(envs)] = False  # The newest frames have not been left yet.
