@@ -60,6 +60,7 @@ PRESETS: dict[str, Preset] = {
             "sequence_length": 25,
             "burn_in": 10,
         },
+        ActorCriticSettings: {"n_step": 1},
         TD3Settings: {"twin": "heads"},
         SACSettings: {"twin": "heads"},
         QSettings: {"td_lambda": 0.0},
