@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import reduce
+from itertools import accumulate
 from operator import add
 from typing import Any, Literal, TypeAlias
 
@@ -144,7 +145,13 @@ class ActionHead(nn.Module):
         return found
 
     def overshoot(self, outputs: Tensor) -> Tensor | float:
-        return _total(part.overshoot(x) for part, x in self._by_part(outputs, self._widths))
+        """Of the Gaussian parts. Only their outputs are read, so a discrete policy pays nothing for it."""
+        places = zip(self._parts, accumulate(self._widths), strict=True)
+        return sum(
+            part.overshoot(outputs[..., end - part.width : end])
+            for part, end in places
+            if isinstance(part, Gaussian)
+        )
 
     def greedy(self, outputs: Tensor) -> Tensor:
         return side_by_side([part.greedy(x) for part, x in self._by_part(outputs, self._widths)])

@@ -34,10 +34,6 @@ class Part(nn.Module):
         """How far the draws of a vector lie from the greedy one."""
         return torch.zeros_like(outputs)
 
-    def overshoot(self, outputs: Tensor) -> Tensor | float:
-        """The square of how far the policy lies outside its bounds, where clipping hides it from rewards."""
-        return 0.0
-
     def uniform(self, outputs: Tensor) -> Tensor:
         """A legal action at random."""
         return outputs.new_empty((*outputs.shape[:-1], self.columns)).uniform_(-1, 1)
@@ -158,7 +154,10 @@ class Gaussian(Part):
         return self.log_std.exp().expand_as(outputs)
 
     def overshoot(self, outputs: Tensor) -> Tensor:
-        """A standard deviation above the bounds' radius counts too: it earns entropy, and is clipped away."""
+        """The square of how far the mean lies outside its bounds, where clipping hides it from rewards.
+
+        A standard deviation above the bounds' radius counts too: it earns entropy, and is clipped away.
+        """
         too_wide = self.log_std.relu() * (self.high - self.low <= 2.001)
         return (outputs - outputs.clamp(self.low, self.high)).square().sum(-1) + too_wide.square().sum()
 

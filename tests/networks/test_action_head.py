@@ -92,3 +92,12 @@ def test_only_a_gaussian_takes_unbounded_actions():
     assert ActionHead(space, "gaussian").for_env(torch.tensor([[7.0]]))[0].item() == 7
     with pytest.raises(UsageError, match="bounded"):
         ActionHead(space, "squashed")
+
+
+def test_only_what_lies_beyond_a_bound_counts_as_overshoot():
+    box = Box(np.float32([-3, -np.inf]), np.float32([5, np.inf]))
+    head = ActionHead(Tuple([Discrete(2), box]), "gaussian")
+    outputs = torch.tensor([[9.0, -9.0, 1.5, 40.0], [9.0, -9.0, -0.9, 40.0]])
+    assert head.overshoot(outputs).tolist() == [0.25, 0]
+    head.parts[1].log_std.data[:] = 2
+    assert head.overshoot(outputs).tolist() == [4.25, 4]
