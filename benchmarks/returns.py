@@ -25,7 +25,7 @@ def score(algo: str, scenario: str, steps: int, seed: int, threads: int | str) -
     with tempfile.TemporaryDirectory() as folder, make_vec_env(scenario, 100, compiled=False) as env:
         run = train(scenario, algo=algo, steps=steps, seed=seed, threads=threads, out=folder, quiet=True)
         return float(
-            evaluate(load_team(run).seated_in(env.spec), env, 1000, seed=seed).returns.mean()
+            evaluate(load_team(run).seated_in(env.spec), env, 1000, greedy=True, seed=seed).returns.mean()
         ), run.seconds
 
 
