@@ -8,8 +8,8 @@ import statistics
 import tempfile
 
 from marl_runtime import make_vec_env, train
+from marl_runtime.runs.saved_team import load_team
 from marl_runtime.training.evaluation import evaluate
-from marl_runtime.training.saved_team import load_team
 
 RUNS = {
     "mappo-speaker-listener": ("mappo", "mpe/simple_speaker_listener", 1_000_000),

@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 from mpe2 import simple_spread_v4
 
-from marl_runtime.training.algorithms import ALGORITHMS, learns
-from marl_runtime.training.metrics import read_metrics
+from marl_runtime.learners.registry import ALGORITHMS, learns
+from marl_runtime.runs.metrics import read_metrics
 
 SPREAD, MAGENT = "mpe/simple_spread", "magent2.environments.battle_v4:parallel_env"
 EQUAL_WORK = "num_envs=128 rollout_length=25 epochs=10 minibatches=1 log_interval=3200"

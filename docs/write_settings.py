@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from marl_runtime.config.layers import RunSettings
+from marl_runtime.config.presets import PRESETS, RECURRENT
 from marl_runtime.learners import settings as agent
+from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.networks.settings import NetworkSettings, Settings
-from marl_runtime.training.algorithms import ALGORITHMS
-from marl_runtime.training.config import RunSettings
-from marl_runtime.training.presets import PRESETS, RECURRENT
 
 PAGE = Path(__file__).with_name("settings.md")
 SECTIONS: dict[type[Settings], str] = {

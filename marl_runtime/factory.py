@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 from marl_runtime import mpe
 from marl_runtime.envs.contract import VectorEnv
-from marl_runtime.envs.lookup import Recipe, find_source, is_claimed
-from marl_runtime.envs.placement import MOST_WORKERS, start_plain_env
-from marl_runtime.envs.probe import discard, probing
-from marl_runtime.envs.references import absolute_reference
-from marl_runtime.envs.user_code import holding_code
+from marl_runtime.envs.lookup import EnvFactory, find_source, is_claimed
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import describe
+from marl_runtime.envs.vector.placement import MOST_WORKERS, start_plain_env
+from marl_runtime.envs.vector.probe import discard, probing
 from marl_runtime.errors import UsageError
+from marl_runtime.references.holding import holding_code
+from marl_runtime.references.loading import absolute_reference
 
 
 @holding_code(separately=False)
@@ -62,13 +62,13 @@ def make_vec_env(
         )
     else:
         name = getattr(getattr(scenario, "func", scenario), "__name__", type(scenario).__name__)
-    factory: Callable[[], Any] = Recipe(source, options, render)
+    factory: Callable[[], Any] = EnvFactory(source, options, render)
     with probing(name, "building it"):
         sample = factory()
         if not hasattr(sample, "step") and isinstance(sample, mpe.Scenario):
             if compiled is not False:
                 return mpe.CompiledEnv(sample, num_envs, name)
-            factory = Recipe(partial(_plain_twin, factory), {}, render)
+            factory = EnvFactory(partial(_plain_twin, factory), {}, render)
             sample = factory()
     if compiled:
         discard(sample)

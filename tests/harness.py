@@ -3,12 +3,12 @@
 import torch
 
 from marl_runtime import make_vec_env
+from marl_runtime.config.layers import make_config
+from marl_runtime.config.resolving import resolve_agents
 from marl_runtime.learners.base import Context
+from marl_runtime.learners.registry import ALGORITHMS, learns
 from marl_runtime.training import runner
-from marl_runtime.training.agents import resolve_agents
-from marl_runtime.training.algorithms import ALGORITHMS, learns
 from marl_runtime.training.building import build_learners, build_team
-from marl_runtime.training.config import make_config
 from marl_runtime.training.evaluation import evaluate
 
 LEARNING = [name for name in ALGORITHMS if learns(name)]

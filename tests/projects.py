@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from marl_runtime.envs import user_code
+from marl_runtime.references import holding as user_code
 
 
 @pytest.fixture

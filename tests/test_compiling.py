@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numba
 import pytest
 
-from marl_runtime.compiling import compiled, linker
+from marl_runtime.compiled import compiled, linker
 
 SCRIPT = """
-from marl_runtime.compiling import compiled
+from marl_runtime.compiled import compiled
 
 @compiled
 def double(x):

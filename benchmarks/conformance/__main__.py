@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from benchmarks.conformance.tasks import LEARNERS, PASS, TASKS
-from marl_runtime.training.overrides import parse_assignments
+from marl_runtime.config.overrides import parse_assignments
 
 STRETCHES = {1: "", 2: "*", 4: "**"}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from benchmarks.conformance import envs
 from marl_runtime import train
 from marl_runtime.experiments.evaluating import evaluate_run
-from marl_runtime.training.algorithms import ALGORITHMS, learns
+from marl_runtime.learners.registry import ALGORITHMS, learns
 
 LEARNERS = [name for name in ALGORITHMS if learns(name)]
 PASS = 0.9

@@ -26,7 +26,7 @@ class Record(NamedTuple):
     """Bool (E, 1), under a common reward: a time limit ended the team's episode."""
 
 
-class Cut(NamedTuple):
+class FinalObservations(NamedTuple):
     """Steps whose successor is not the next row: a time limit struck, or the rollout ended."""
 
     steps: Tensor
@@ -37,9 +37,9 @@ class Cut(NamedTuple):
 
 class Rollout:
     def __init__(
-        self, blank: Record, memories: tuple[Tensor, ...], length: int, num_envs: int, longest_chunk: int
+        self, blank: Record, hidden_states: tuple[Tensor, ...], length: int, num_envs: int, longest_chunk: int
     ) -> None:
-        """`memories` are the policies' blank memories; they are kept for the first step of each chunk."""
+        """`hidden_states` are the policies' blank ones. Those of each chunk's first step are kept."""
         device = blank.env_ended.device
         what = f"A rollout of {length:,} steps in {num_envs:,} envs"
         # An update holds a second copy, cut into chunks or minibatches.
@@ -49,45 +49,47 @@ class Rollout:
         self.length, self.filled = length, 0
         self.chunk_length = math.ceil(length / math.ceil(length / longest_chunk))
         self.records = Storage(blank, length, num_envs)
-        self.memories = Storage(memories, math.ceil(length / self.chunk_length), num_envs)
-        self._cuts: list[Cut] = []
+        self.hidden_states = Storage(hidden_states, math.ceil(length / self.chunk_length), num_envs)
+        self._final_observations: list[FinalObservations] = []
 
     @property
     def is_last_step(self) -> bool:
         return self.filled == self.length - 1
 
-    def remember(self, memories: Sequence[Tensor]) -> None:
+    def remember(self, hidden_states: Sequence[Tensor]) -> None:
         """Offer the memories that the next step starts from."""
         chunk, offset = divmod(self.filled, self.chunk_length)
         if offset == 0:
-            self.memories.write(chunk, tuple(memories))
+            self.hidden_states.write(chunk, tuple(hidden_states))
 
-    def add_cut(self, envs: Tensor, reached: Observed) -> None:
+    def add_final_observations(self, envs: Tensor, reached: Observed) -> None:
         """Keep what `envs` reached on the step that is about to be added."""
         sources = map_tensors(lambda x: x.index_select(0, envs), reached.sources)
-        self._cuts.append(Cut(torch.full_like(envs, self.filled), envs, sources))
+        self._final_observations.append(FinalObservations(torch.full_like(envs, self.filled), envs, sources))
 
     def add(self, record: Record) -> None:
         self.records.write(self.filled, record)
         self.filled += 1
 
-    def cuts(self) -> Cut:
-        return map_tree(lambda *parts: torch.cat(parts), *self._cuts)
+    def final_observations(self) -> FinalObservations:
+        return map_tree(lambda *parts: torch.cat(parts), *self._final_observations)
 
     def clear(self) -> None:
-        self.filled, self._cuts = 0, []
+        self.filled, self._final_observations = 0, []
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "filled": self.filled,
             "records": self.records.save(self.filled),
-            "memories": self.memories.save(math.ceil(self.filled / self.chunk_length)),
-            "cuts": [tuple(cut) for cut in self._cuts],
+            "memories": self.hidden_states.save(math.ceil(self.filled / self.chunk_length)),
+            "cuts": [tuple(cut) for cut in self._final_observations],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.filled = state["filled"]
         self.records.load(state["records"])
-        self.memories.load(state["memories"])
+        self.hidden_states.load(state["memories"])
         device = self.records.fields.env_ended.device
-        self._cuts = [Cut(*map_tensors(lambda x: x.to(device), cut)) for cut in state["cuts"]]
+        self._final_observations = [
+            FinalObservations(*map_tensors(lambda x: x.to(device), cut)) for cut in state["cuts"]
+        ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_runtime.compiling import compiled
+from marl_runtime.compiled import compiled
 
 OPEN, CONTINUES, TERMINATED, TRUNCATED, TRUNCATED_WHILE_AWAY = range(5)
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.errors import UsageError
-from marl_runtime.training.overrides import parse_assignments
 
 Run = Annotated[Path, typer.Argument(help="The run folder.")]
 Which = Annotated[str, typer.Option(metavar="last|best", help="Which of the run's two saved policies.")]

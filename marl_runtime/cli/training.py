@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from marl_runtime.cli.options import AcceptCodeChanges, Trust
+from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.errors import UsageError
-from marl_runtime.training.overrides import parse_assignments
 
 Assignments = Annotated[
     list[str] | None,
@@ -48,8 +48,8 @@ def train(
     trust: Trust = False,
 ) -> None:
     """Train a team, and write its run folder."""
-    from marl_runtime.training.config import make_config
-    from marl_runtime.training.config_file import read_config, scenario_and_config
+    from marl_runtime.config.files import read_config, scenario_and_config
+    from marl_runtime.config.layers import make_config
 
     scenario, config = scenario_and_config(scenario, config)
     typed = _typed(assignments, scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)

@@ -3,7 +3,7 @@
 import traceback
 from pathlib import Path
 
-from marl_runtime.envs.older_code import fix_for
+from marl_runtime.envs.adapters.older_code import fix_for
 from marl_runtime.envs.values import Mismatch
 from marl_runtime.errors import EnvError, MarlError
 

@@ -16,19 +16,19 @@ import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
-from marl_runtime.envs import quirks
-from marl_runtime.envs.older_code import with_stand_ins
+from marl_runtime.envs.adapters import quirks
+from marl_runtime.envs.adapters.older_code import with_stand_ins
 from marl_runtime.envs.particles.scenario_classes import build_scenario, is_scenario_class
-from marl_runtime.envs.references import load_module, load_reference
 from marl_runtime.envs.values import describe
 from marl_runtime.errors import UsageError, unknown_name
+from marl_runtime.references.loading import load_module, load_reference
 
 ENTRY_POINT_GROUP = "marl_runtime.scenarios"
 _VERSION = re.compile(r"[-_]v(\d+)$")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     """Builds one env on each call."""
 
     source: Callable[..., Any] | str

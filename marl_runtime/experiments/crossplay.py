@@ -9,7 +9,7 @@ import numpy as np
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.evaluating import Scores, named_agents, playing, saved_teams, score
 from marl_runtime.experiments.saved_runs import Folder, Scenario, find_runs
-from marl_runtime.training.team import Team
+from marl_runtime.learners.team import Team
 
 MOST_RUNS = 100
 

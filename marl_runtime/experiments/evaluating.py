@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from marl_runtime.config.layers import RunSettings
+from marl_runtime.config.plan import make_env
+from marl_runtime.config.resolving import matching_agents
 from marl_runtime.envs.contract import EnvSpec
-from marl_runtime.envs.user_code import holding_code
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.saved_runs import Folder, Scenario, saved_settings
 from marl_runtime.learners.settings import AgentSettings
-from marl_runtime.training.agents import matching_agents
-from marl_runtime.training.code_record import CodeRecord
-from marl_runtime.training.config import RunSettings
+from marl_runtime.learners.team import Member, Team
+from marl_runtime.references.holding import holding_code
+from marl_runtime.references.objects import comparable_reference
+from marl_runtime.runs.code_record import CodeRecord
+from marl_runtime.runs.opening import opened
+from marl_runtime.runs.origins import named_code
+from marl_runtime.runs.saved_team import read_team
 from marl_runtime.training.evaluation import Evaluation, EvaluationEnvs
-from marl_runtime.training.objects import comparable_reference
-from marl_runtime.training.opening import opened
-from marl_runtime.training.origins import named_code
 from marl_runtime.training.process import torch_threads
-from marl_runtime.training.saved_team import read_team
-from marl_runtime.training.setup import make_env
-from marl_runtime.training.team import Member, Team
 
 MOST_EPISODES = 1_000_000
 _EPISODES_IF_UNSET = 100

@@ -20,13 +20,13 @@ from marl_runtime.errors import RunError, UsageError
 from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import file_names, write_file
 from marl_runtime.experiments.saved_runs import Folder
+from marl_runtime.learners.team import Member
 from marl_runtime.networks.encoders import exact_dtype, shape_of
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.recurrent import History
-from marl_runtime.training.run_folder import RunFolder
-from marl_runtime.training.saved_team import load_team, masked_agents
-from marl_runtime.training.spaces_json import space_to_json
-from marl_runtime.training.team import Member
+from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.saved_team import load_team, masked_agents
+from marl_runtime.runs.spaces_json import space_to_json
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -55,8 +55,8 @@ class _Step(nn.Module):
             self.examples["action_mask"] = _zeros((sum(mask_parts(policy.action_space)),), bool)
         if policy.inputs.ids:
             self.examples["agent_id"] = _zeros((), np.int64)
-        if policy.core.memory_width:
-            self.examples["memory"] = _zeros((policy.core.memory_width,), np.float32)
+        if policy.core.hidden_state_width:
+            self.examples["memory"] = _zeros((policy.core.hidden_state_width,), np.float32)
             self.output_names.append("next_memory")
         for path, leaf in _named_leaves("", policy.action_space).items():
             kinds = ("mean", "std") if isinstance(leaf, spaces.Box) else ("probabilities",)
@@ -67,11 +67,11 @@ class _Step(nn.Module):
         given = {name: x.unsqueeze(1) for name, x in zip(self.examples, tensors, strict=True)}
         obs = [given[name].to(dtype).unsqueeze(0) for name, dtype in self._read_as.items()]
         history, head = History(given.get("memory")), self.policy.head
-        outputs, memories = self.policy(obs, given.get("action_mask"), history, given.get("agent_id"))
+        outputs, hidden_states = self.policy(obs, given.get("action_mask"), history, given.get("agent_id"))
         leaves = head.for_env(head.greedy(outputs[0, :, 0]))
         action = [leaf.to(dtype) for leaf, dtype in zip(leaves, self._given_as, strict=True)]
         distribution = [x for leaf in head.distribution(outputs[0, :, 0]) for x in leaf.values()]
-        return [*action, *([memories[0, :, 0]] if "memory" in given else []), *distribution]
+        return [*action, *([hidden_states[0, :, 0]] if "memory" in given else []), *distribution]
 
 
 def export_run(

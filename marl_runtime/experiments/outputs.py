@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from marl_runtime.errors import RunError
-from marl_runtime.training.run_folder import replacing
+from marl_runtime.runs.folder import replacing
 
 _LONGEST_NAME = 120
 

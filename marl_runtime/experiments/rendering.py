@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from marl_runtime.config.plan import make_env
 from marl_runtime.envs.contract import AgentID, Step, VectorEnv
 from marl_runtime.envs.trees import Tree
 from marl_runtime.envs.validation import check_whole_number
@@ -19,7 +20,6 @@ from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import write_file
 from marl_runtime.experiments.saved_runs import Folder, Scenario
 from marl_runtime.training.evaluation import evaluate
-from marl_runtime.training.setup import make_env
 
 MOST_FRAMES = 2000
 # Browsers show anything shorter than the first as 0.1 s; the format cannot hold more than the second.

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from marl_runtime.config.files import read_run_config
+from marl_runtime.config.layers import RunSettings, make_config
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import readable
-from marl_runtime.training.config import RunSettings, make_config
-from marl_runtime.training.config_file import read_run_config
-from marl_runtime.training.objects import comparable_reference
-from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.references.objects import comparable_reference
+from marl_runtime.runs.folder import RunFolder
 
 Folder: TypeAlias = str | os.PathLike[str]
 Scenario: TypeAlias = str | Callable[..., Any]

@@ -16,11 +16,15 @@ from marl_runtime.networks.recurrent import History
 class Actors:
     def __init__(self, groups: Sequence[Group], reader: FrameReader, context: Context) -> None:
         self._groups, self._reader = groups, reader
-        self.memories = [
-            torch.zeros(context.num_envs, len(g.agents), g.policy.core.memory_width, device=context.device)
+        self.hidden_states = [
+            torch.zeros(
+                context.num_envs, len(g.agents), g.policy.core.hidden_state_width, device=context.device
+            )
             for g in groups
         ]
-        self._recurrent = [index for index, memory in enumerate(self.memories) if memory.shape[-1]]
+        self._recurrent = [
+            index for index, hidden_state in enumerate(self.hidden_states) if hidden_state.shape[-1]
+        ]
         self._slots = [None if g.slots is None else torch.tensor(g.slots).to(context.device) for g in groups]
         self._dtypes = [[leaf.dtype for leaf in leaf_spaces(g.policy.action_space)] for g in groups]
 
@@ -31,12 +35,12 @@ class Actors:
             mask, history = observed.masks[index], History()
             if index in self._recurrent:
                 history = History(
-                    self.memories[index], None, observed.acting[None, :, self._reader.columns[index]]
+                    self.hidden_states[index], None, observed.acting[None, :, self._reader.columns[index]]
                 )
             obs = [leaf.unsqueeze(0) for leaf in observed.sources[index]]
-            output, memories = group.policy(obs, mask, history, self._slots[index])
+            output, hidden_states = group.policy(obs, mask, history, self._slots[index])
             if index in self._recurrent:
-                self.memories[index] = memories[0]
+                self.hidden_states[index] = hidden_states[0]
             outputs.append(output[0])
         return outputs
 
@@ -61,13 +65,13 @@ class Actors:
                 step.terminations[a] | step.truncations[a] | step.ended for a in self._groups[index].agents
             ]
             keep = self._reader.tensor(~np.stack(ended, 1))
-            self.memories[index] = self.memories[index] * keep.unsqueeze(-1)
+            self.hidden_states[index] = self.hidden_states[index] * keep.unsqueeze(-1)
 
     def forget_all(self) -> None:
-        self.memories = [torch.zeros_like(memory) for memory in self.memories]
+        self.hidden_states = [torch.zeros_like(hidden_state) for hidden_state in self.hidden_states]
 
     def state_dict(self) -> list[Tensor]:
-        return self.memories
+        return self.hidden_states
 
     def load_state_dict(self, state: list[Tensor]) -> None:
-        self.memories = [memory.to(self._reader.device) for memory in state]
+        self.hidden_states = [hidden_state.to(self._reader.device) for hidden_state in state]

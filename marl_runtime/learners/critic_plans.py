@@ -12,7 +12,7 @@ from marl_runtime.errors import UsageError
 from marl_runtime.learners.base import Context, Group
 from marl_runtime.learners.settings import CriticSettings
 from marl_runtime.networks.inputs import Inputs, Source
-from marl_runtime.networks.layers import side_by_side
+from marl_runtime.networks.layers import concatenate
 from marl_runtime.networks.settings import NetworkSettings
 
 T = TypeVar("T")
@@ -87,9 +87,7 @@ class CriticPlan:
 
     def select(self, x: Tensor) -> Tensor:
         """Its own agents' columns of (..., N)."""
-        return (
-            x if self.agents == x.shape[-1] else side_by_side([x[..., columns] for columns in self.columns])
-        )
+        return x if self.agents == x.shape[-1] else concatenate([x[..., columns] for columns in self.columns])
 
     def place(self, whole: Tensor, own: Tensor) -> None:
         """Write what `select` would read."""

@@ -5,16 +5,16 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def mean_weights(counted: Tensor, total: Tensor | None = None) -> Tensor:
-    """Weights whose product with x sums to x's mean where `counted`. The mean of no rows is 0.
+def mean_weights(loss_mask: Tensor, total: Tensor | None = None) -> Tensor:
+    """Weights whose product with x sums to x's mean where `loss_mask`. The mean of no rows is 0.
 
-    `total` is the count of the whole batch, where `counted` is one shard of it.
+    `total` is the count of the whole batch, where `loss_mask` is one shard of it.
     """
-    return counted / (counted.sum() if total is None else total).clamp(min=1)
+    return loss_mask / (loss_mask.sum() if total is None else total).clamp(min=1)
 
 
-def standardised(x: Tensor, counted: Tensor) -> Tensor:
-    weights = mean_weights(counted)
+def standardised(x: Tensor, loss_mask: Tensor) -> Tensor:
+    weights = mean_weights(loss_mask)
     centred = x - (x * weights).sum()
     return centred / (centred.square() * weights).sum().sqrt().clamp(min=1e-18)
 

@@ -82,10 +82,10 @@ class Objective:
             bounds[0], bounds[1] = -np.inf, np.inf
         return self._reader.tensor(bounds)
 
-    def real_means(self, values: Tensor, counted: Tensor) -> Tensor:
+    def real_means(self, values: Tensor, loss_mask: Tensor) -> Tensor:
         """Each column's mean of `values`, (T, B, C), in the env's units."""
         mean, std = self._reader.tensor(np.array(self.scale[:2], np.float32))
-        return torch.addcmul(mean, (values * counted).sum((0, 1)) / counted.sum((0, 1)).clamp(min=1), std)
+        return torch.addcmul(mean, (values * loss_mask).sum((0, 1)) / loss_mask.sum((0, 1)).clamp(min=1), std)
 
     def warn_if_out_of_range(self, real_means: Tensor, slack: Tensor | float = 0.0) -> None:
         """`slack` widens the range, in scaled units."""

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
 from marl_runtime.learners.settings import LearningSettings
-from marl_runtime.networks.moments import Moments
+from marl_runtime.networks.running_mean_std import RunningMeanStd
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -88,12 +88,12 @@ class Target(Generic[Network]):
     """A slow copy of a trained network. Running statistics are shared with it, not copied."""
 
     def __init__(self, network: Network, optimiser: Optimiser) -> None:
-        shared = {id(module): module for module in network.modules() if isinstance(module, Moments)}
+        shared = {id(module): module for module in network.modules() if isinstance(module, RunningMeanStd)}
         self.network = copy.deepcopy(network, shared)
         self._weights, self._trained = _join(_trainable(self.network)), optimiser.weights
         self.network.requires_grad_(False)
 
-    def follow(self, tau: float) -> None:
+    def soft_update(self, tau: float) -> None:
         self._weights.lerp_(self._trained, tau)
 
     def state_dict(self) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_runtime.compiling import compiled
+from marl_runtime.compiled import compiled
 
 # Sums for each pool. Each of the first, and of the extremes, is kept for both ways of centring.
 _UNITS, _REWARDS, _COUNT, _SQUARES, _LARGEST, _LOWEST, _HIGHEST, _SIZE = 0, 2, 3, 4, 5, 6, 8, 10
@@ -47,13 +47,13 @@ def _age(ages: np.ndarray, spans: np.ndarray, flags: np.ndarray) -> None:
 
 @compiled
 def _centre(
-    sums: np.ndarray, pools: np.ndarray, ways: np.ndarray, counted: np.ndarray, terms: np.ndarray
+    sums: np.ndarray, pools: np.ndarray, ways: np.ndarray, loss_mask: np.ndarray, terms: np.ndarray
 ) -> np.ndarray:
     """`terms` holds the rewards, and how much of the centre each gives up in either way."""
-    centred = np.zeros(counted.shape)
-    for row in range(len(counted)):
+    centred = np.zeros(loss_mask.shape)
+    for row in range(len(loss_mask)):
         for column in range(len(pools)):
-            if counted[row, column]:
+            if loss_mask[row, column]:
                 own, reward = sums[pools[column]], terms[0, row, column]
                 own[_REWARDS] += reward
                 for way in range(2):
@@ -62,9 +62,9 @@ def _centre(
                     if units or reward:
                         own[_LOWEST + way] = min(own[_LOWEST + way], reward / units)
                         own[_HIGHEST + way] = max(own[_HIGHEST + way], reward / units)
-    for row in range(len(counted)):
+    for row in range(len(loss_mask)):
         for column in range(len(pools)):
-            if counted[row, column]:
+            if loss_mask[row, column]:
                 own, way, reward = sums[pools[column]], ways[column], terms[0, row, column]
                 if own[_UNITS + way]:
                     reward -= own[_REWARDS] / own[_UNITS + way] * terms[1 + way, row, column]
@@ -99,7 +99,7 @@ class RewardScaler:
         rewards: np.ndarray,
         steps: np.ndarray,
         discounts: np.ndarray,
-        counted: np.ndarray,
+        loss_mask: np.ndarray,
         limits_end: np.ndarray,
     ) -> tuple[np.ndarray, Scale]:
         """Add transitions (..., C) to the statistics, and scale their rewards.
@@ -113,7 +113,7 @@ class RewardScaler:
         ways = np.where(varied[self._pools], _BY_VALUE, _BY_STEP)
         terms = np.array([rewards, steps, 1 - discounts], np.float64).reshape(3, -1, columns)
         centred = _centre(
-            self._sums, self._pools, ways, np.ascontiguousarray(counted).reshape(-1, columns), terms
+            self._sums, self._pools, ways, np.ascontiguousarray(loss_mask).reshape(-1, columns), terms
         )
 
         sums, own = self._sums[self._pools].T, np.arange(columns)

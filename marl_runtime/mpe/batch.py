@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from marl_runtime.compiling import compile_entry
+from marl_runtime.compiled import compile_entry
 from marl_runtime.errors import EnvError, UsageError
 from marl_runtime.machine import free_memory, usable_cores
 from marl_runtime.mpe import kernel, layout, physics
@@ -29,7 +29,7 @@ _NO_REWARDS = np.empty((0, 0), _FLOAT32)
 _Run = Callable[[bool, np.ndarray, np.ndarray], int]
 
 
-class Batch:
+class WorldBatch:
     """Write the actions into `action_buffers`, ask `actions_fit`, then `advance`."""
 
     def __init__(self, scenario: Scenario, num_envs: int, name: str) -> None:

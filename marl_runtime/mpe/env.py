@@ -24,11 +24,11 @@ class CompiledEnv(VectorEnv):
     def __init__(
         self, scenario: Scenario, num_envs: int = 1, name: str = "scenario", stock_mpe: bool = False
     ) -> None:
-        from marl_runtime.mpe.batch import Batch  # Imports Numba, which is slow.
+        from marl_runtime.mpe.batch import WorldBatch  # Imports Numba, which is slow.
 
         self.scenario = scenario
         self.num_envs = check_whole_number("num_envs", num_envs, 1)
-        self._batch = Batch(scenario, self.num_envs, name)
+        self._batch = WorldBatch(scenario, self.num_envs, name)
         self._started = False
         agents: tuple[AgentID, ...] = tuple(agent.name for agent in scenario.agents)
         spans = dict(zip(agents, pairwise([0, *self._batch.edges.tolist()]), strict=True))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_runtime.compiling.intrinsics import borrowed, new_cursor
+from marl_runtime.compiled.intrinsics import borrowed, new_cursor
 from marl_runtime.mpe.layout import TERMINATED, TRUNCATED, SightLimits, Worlds
 from marl_runtime.mpe.randomness import episode_stream
 from marl_runtime.mpe.world import Observation, World

@@ -16,7 +16,7 @@ from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.errors import UsageError
 from marl_runtime.networks.action_parts import ILLEGAL, Choice, Gaussian, Part, Squashed, SquashedGaussian
 from marl_runtime.networks.encoders import shape_of
-from marl_runtime.networks.layers import side_by_side
+from marl_runtime.networks.layers import concatenate
 
 HeadKind: TypeAlias = Literal["gaussian", "squashed", "squashed_gaussian", "values"]
 """How Box actions are made. A `values` head holds action values, so it has only choices."""
@@ -141,7 +141,7 @@ class ActionHead(nn.Module):
                 found.append({"mean": translate(part.greedy(x)), "std": std})
             else:
                 chances = [p.encode(p.greedy(x)) if self._holds_values else x.softmax(-1) for p, x in own]
-                found.append({"probabilities": side_by_side(chances)})
+                found.append({"probabilities": concatenate(chances)})
         return found
 
     def overshoot(self, outputs: Tensor) -> Tensor | float:
@@ -154,37 +154,37 @@ class ActionHead(nn.Module):
         )
 
     def greedy(self, outputs: Tensor) -> Tensor:
-        return side_by_side([part.greedy(x) for part, x in self._by_part(outputs, self._widths)])
+        return concatenate([part.greedy(x) for part, x in self._by_part(outputs, self._widths)])
 
     def sample(self, outputs: Tensor) -> Tensor:
-        return side_by_side([part.sample(x) for part, x in self._by_part(outputs, self._widths)])
+        return concatenate([part.sample(x) for part, x in self._by_part(outputs, self._widths)])
 
     def sample_scored(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """A draw, and its joint log-probability."""
         draws = [(part, x, part.sample(x)) for part, x in self._by_part(outputs, self._widths)]
-        return side_by_side([draw for *_, draw in draws]), _total(
+        return concatenate([draw for *_, draw in draws]), _total(
             part.log_prob(*pair) for part, *pair in draws
         )
 
     def uniform(self, outputs: Tensor) -> Tensor:
-        return side_by_side([part.uniform(x) for part, x in self._by_part(outputs, self._widths)])
+        return concatenate([part.uniform(x) for part, x in self._by_part(outputs, self._widths)])
 
     def jitter(self, action: Tensor, std: float, limit: float = math.inf) -> Tensor:
-        return side_by_side([part.jitter(x, std, limit) for part, x in self._by_part(action, self._columns)])
+        return concatenate([part.jitter(x, std, limit) for part, x in self._by_part(action, self._columns)])
 
     def encode(self, action: Tensor) -> Tensor:
-        return side_by_side([part.encode(x) for part, x in self._by_part(action, self._columns)])
+        return concatenate([part.encode(x) for part, x in self._by_part(action, self._columns)])
 
     def relaxed(self, outputs: Tensor) -> Tensor:
-        return side_by_side([part.relaxed(x) for part, x in self._by_part(outputs, self._widths)])
+        return concatenate([part.relaxed(x) for part, x in self._by_part(outputs, self._widths)])
 
     def relaxed_with_entropy(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         draws = [part.relaxed_with_entropy(x) for part, x in self._by_part(outputs, self._widths)]
-        return side_by_side([draw for draw, _ in draws]), _total(entropy for _, entropy in draws)
+        return concatenate([draw for draw, _ in draws]), _total(entropy for _, entropy in draws)
 
     def blurred(self, outputs: Tensor, encoded: Tensor, blur: float) -> Tensor:
         pairs = zip(self._by_part(outputs, self._widths), self._by_part(encoded, self._encoded), strict=True)
-        return side_by_side([part.blurred(x, action, blur) for (part, x), (_, action) in pairs])
+        return concatenate([part.blurred(x, action, blur) for (part, x), (_, action) in pairs])
 
     def target_entropy(self, outputs: Tensor, fraction: float) -> Tensor | float:
         return _total(part.target_entropy(x, fraction) for part, x in self._by_part(outputs, self._widths))

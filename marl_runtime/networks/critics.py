@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from marl_runtime.networks.encoders import Leaves
 from marl_runtime.networks.inputs import Inputs
-from marl_runtime.networks.layers import Dense, activate, side_by_side
+from marl_runtime.networks.layers import Dense, activate, concatenate
 from marl_runtime.networks.mlp import hidden_layers
 from marl_runtime.networks.recurrent import Core, History
 from marl_runtime.networks.settings import NetworkSettings
@@ -25,8 +25,8 @@ class ValueNetwork(nn.Module):
 
     def forward(self, sources: Sequence[Leaves], history: History) -> tuple[Tensor, Tensor]:
         """Values (T, B, N), and the memory after each step."""
-        features, memories = self.core(self.hidden(self.inputs(sources)), history)
-        return self.output(features).flatten(-2), memories
+        features, hidden_states = self.core(self.hidden(self.inputs(sources)), history)
+        return self.output(features).flatten(-2), hidden_states
 
 
 class QNetwork(nn.Module):
@@ -67,7 +67,7 @@ class QNetwork(nn.Module):
         """(T, B, rows, H), from each group's encoded actions, (T, B, A, width)."""
         if not self.inputs.joined:
             return actions[0] @ self.from_actions
-        return side_by_side([action.flatten(-2) for action in actions]).unsqueeze(-2) @ self.from_actions
+        return concatenate([action.flatten(-2) for action in actions]).unsqueeze(-2) @ self.from_actions
 
     def own_shares(self, group: int, action: Tensor) -> Tensor:
         """(T, B, A, H): the share of each agent of one group, apart."""
@@ -79,26 +79,26 @@ class QNetwork(nn.Module):
 
     def forward(self, shares: Tensor, history: History) -> tuple[Tensor, Tensor]:
         """From the summed shares: values (T, B, rows, outputs, heads), and the memory after each step."""
-        features, memories = self.core(self.hidden(activate(shares, self.activation)), history)
-        return self.output(features).unflatten(-1, (-1, self.heads)), memories
+        features, hidden_states = self.core(self.hidden(activate(shares, self.activation)), history)
+        return self.output(features).unflatten(-1, (-1, self.heads)), hidden_states
 
     def remember(self, shares: Tensor, history: History) -> Tensor:
         """Only the memory after each step."""
         return self.core(self.hidden(activate(shares, self.activation)), history)[1]
 
-    def branch(self, shares: Tensor, memories: Tensor) -> Tensor:
-        """Values one step off `memories`, (T, B, rows or 1, S), for all T at once."""
-        return self.output(self._branch_features(shares, memories)).unflatten(-1, (-1, self.heads))
+    def branch(self, shares: Tensor, hidden_states: Tensor) -> Tensor:
+        """Values one step off `hidden_states`, (T, B, rows or 1, S), for all T at once."""
+        return self.output(self._branch_features(shares, hidden_states)).unflatten(-1, (-1, self.heads))
 
-    def branch_each(self, shares: Tensor, memories: Tensor) -> Tensor:
+    def branch_each(self, shares: Tensor, hidden_states: Tensor) -> Tensor:
         """As `branch`, from a row for each agent, and only that agent's value: (T, B, N, heads)."""
-        features = self._branch_features(shares, memories)
+        features = self._branch_features(shares, hidden_states)
         if self.output.out_features == self.heads:
             return self.output(features)
         weight = self.output.weight.unflatten(0, (-1, self.heads))
         return (features.unsqueeze(-2) * weight).sum(-1) + self.output.bias.view(-1, self.heads)
 
-    def _branch_features(self, shares: Tensor, memories: Tensor) -> Tensor:
-        memory = memories.expand(*shares.shape[:-1], -1).flatten(0, 1)
+    def _branch_features(self, shares: Tensor, hidden_states: Tensor) -> Tensor:
+        hidden_state = hidden_states.expand(*shares.shape[:-1], -1).flatten(0, 1)
         hidden = self.hidden(activate(shares.flatten(0, 1).unsqueeze(0), self.activation))
-        return self.core(hidden, History(memory))[0].view(*shares.shape[:-1], -1)
+        return self.core(hidden, History(hidden_state))[0].view(*shares.shape[:-1], -1)

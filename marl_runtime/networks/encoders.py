@@ -10,13 +10,13 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from marl_runtime.envs.references import load_reference
 from marl_runtime.envs.trees import leaf_spaces, nest
 from marl_runtime.errors import UsageError
 from marl_runtime.networks.kernels.pooling import average_blocks
-from marl_runtime.networks.layers import Dense, initialise, is_plain_cpu, side_by_side
-from marl_runtime.networks.moments import Moments
+from marl_runtime.networks.layers import Dense, concatenate, initialise, is_plain_cpu
+from marl_runtime.networks.running_mean_std import RunningMeanStd
 from marl_runtime.networks.settings import NetworkSettings
+from marl_runtime.references.loading import load_reference
 
 Leaves: TypeAlias = Sequence[Tensor]
 """One tensor for each leaf of a space, in the order of `leaf_spaces`."""
@@ -50,15 +50,15 @@ class _Standardised(nn.Module):
     def __init__(self, space: Space, columns: int, normalize: bool) -> None:
         super().__init__()
         self.shape, self.dtype = shape_of(space), exact_dtype(space) if normalize else torch.float32
-        self.moments = Moments(columns, self.dtype) if normalize else None
+        self.moments = RunningMeanStd(columns, self.dtype) if normalize else None
 
     def standardise(self, x: Tensor) -> Tensor:
         assert self.moments is not None
         return self.moments.standardise(x).clamp(-_OUTLIER, _OUTLIER).float()
 
-    def track(self, x: Tensor, counted: Tensor) -> None:
+    def track(self, x: Tensor, valid: Tensor) -> None:
         assert self.moments is not None
-        self.moments.update(_flatten(x, self.shape), counted.unsqueeze(-1))
+        self.moments.update(_flatten(x, self.shape), valid.unsqueeze(-1))
 
 
 class _Vector(_Standardised):
@@ -149,20 +149,20 @@ class _Image(_Standardised):
             images = self.standardise(self._planes(x).movedim(1, -1)).movedim(-1, 1)
         return self.layers(images).view(*x.shape[: -len(self.shape)], self.width)
 
-    def track(self, x: Tensor, counted: Tensor) -> None:
+    def track(self, x: Tensor, valid: Tensor) -> None:
         """Sums are taken in float64, so maps are read in blocks, and of many pictures only a sample."""
-        counted, x = counted.expand(x.shape[: -len(self.shape)]).flatten(), x.reshape(-1, *self.shape)
+        valid, x = valid.expand(x.shape[: -len(self.shape)]).flatten(), x.reshape(-1, *self.shape)
         if self.by_cell:
             block = _MOST_TRACKED_PIXELS // x[0].numel() + 1
-            for part in zip(x.split(block), counted.split(block), strict=True):
+            for part in zip(x.split(block), valid.split(block), strict=True):
                 super().track(*part)
             return
         assert self.moments is not None
-        (rows,) = counted.nonzero(as_tuple=True)
+        (rows,) = valid.nonzero(as_tuple=True)
         wanted = _MOST_TRACKED_PIXELS * math.prod(self.pooling) // x[0].numel() + 1
         if len(rows):
             pixels = self._planes(x[rows[:: math.ceil(len(rows) / wanted)]]).movedim(1, -1)
-            self.moments.update(pixels, counted.new_ones(()))
+            self.moments.update(pixels, valid.new_ones(()))
 
     def _planes(self, x: Tensor) -> Tensor:
         """(n, channels, height, width), averaged down."""
@@ -184,8 +184,8 @@ class Encoder(nn.Module):
 
     width: int
 
-    def track(self, obs: Leaves, counted: Tensor) -> None:
-        """Add the observations where `counted`, bool (...), to the running statistics."""
+    def track(self, obs: Leaves, valid: Tensor) -> None:
+        """Add the observations where `valid`, bool (...), to the running statistics."""
 
 
 class _BuiltInEncoder(Encoder):
@@ -196,12 +196,12 @@ class _BuiltInEncoder(Encoder):
         self.width = sum(part.width for part in parts)
 
     def forward(self, obs: Leaves) -> Tensor:
-        return side_by_side([part(leaf) for part, leaf in zip(self.parts, obs, strict=True)])
+        return concatenate([part(leaf) for part, leaf in zip(self.parts, obs, strict=True)])
 
-    def track(self, obs: Leaves, counted: Tensor) -> None:
+    def track(self, obs: Leaves, valid: Tensor) -> None:
         for part, leaf in zip(self.parts, obs, strict=True):
             if isinstance(part, _Standardised) and part.moments is not None:
-                part.track(leaf, counted)
+                part.track(leaf, valid)
 
 
 class _UserEncoder(Encoder):

@@ -8,7 +8,7 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from marl_runtime.networks.encoders import Encoder, Leaves, make_encoder
-from marl_runtime.networks.layers import side_by_side
+from marl_runtime.networks.layers import concatenate
 from marl_runtime.networks.settings import NetworkSettings
 
 _MOST_ONE_HOT_IDS = 32
@@ -58,7 +58,7 @@ class Inputs(nn.Module):
     def forward(self, sources: Sequence[Leaves], slots: Tensor | None = None) -> Tensor:
         """`slots`, (A,) or (B, A), says which of the group's agents these are, if not all in order."""
         parts = [encoder(obs) for encoder, obs in zip(self._encoders, sources, strict=True)]
-        x = side_by_side([part.flatten(-2) for part in parts]).unsqueeze(-2) if self.joined else parts[0]
+        x = concatenate([part.flatten(-2) for part in parts]).unsqueeze(-2) if self.joined else parts[0]
         if self.input_norm:
             normed, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
             x = torch.cat([normed, mean.detach(), inverse_std.detach().reciprocal()], -1)
@@ -67,7 +67,7 @@ class Inputs(nn.Module):
             x = torch.cat([x, (ids if slots is None else ids[slots]).expand(*x.shape[:-1], -1)], -1)
         return x
 
-    def track(self, sources: Sequence[Leaves], counted: Sequence[Tensor]) -> None:
-        """Update the observation statistics with each source's rows where `counted`, bool (..., A or 1)."""
-        for encoder, obs, rows in zip(self._encoders, sources, counted, strict=True):
+    def track(self, sources: Sequence[Leaves], valid: Sequence[Tensor]) -> None:
+        """Update the observation statistics with each source's rows where `valid`, bool (..., A or 1)."""
+        for encoder, obs, rows in zip(self._encoders, sources, valid, strict=True):
             encoder.track(obs, rows)

@@ -28,7 +28,7 @@ def suits_kernels(x: Tensor, weight: Tensor) -> bool:
     return is_plain_cpu(x) and x.dtype is torch.float32 and weight.numel() <= _MOST_WEIGHTS
 
 
-def side_by_side(parts: list[Tensor], axis: int = -1) -> Tensor:
+def concatenate(parts: list[Tensor], axis: int = -1) -> Tensor:
     """`torch.cat`, without the copy when there is one part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 

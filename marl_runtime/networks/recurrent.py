@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from marl_runtime.networks.kernels.gru import unroll_gru
-from marl_runtime.networks.layers import initialise, side_by_side, suits_kernels
+from marl_runtime.networks.layers import concatenate, initialise, suits_kernels
 from marl_runtime.networks.settings import NetworkSettings
 
 _GATE_GAIN = 8.0
@@ -17,7 +17,7 @@ _PRODUCT_GAIN = 3.0
 class History(NamedTuple):
     """How a run of steps hangs together. B is the batch, A the agents and S the memory's width."""
 
-    memory: Tensor | None = None
+    hidden_state: Tensor | None = None
     """(B, A, S) before the first step; zeros if None."""
     keep: Tensor | None = None
     """Bool (T, B, A): false where the memory is cleared before the step."""
@@ -27,19 +27,19 @@ class History(NamedTuple):
 
 def unroll_cell(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
     """The memory after each step of `x`, (T, rows, S), with torch's own cell. An LSTM's is h beside c."""
-    memory, keep, advance = history
-    assert memory is not None
-    memories = []
+    hidden_state, keep, advance = history
+    assert hidden_state is not None
+    hidden_states = []
     for t in range(x.shape[0]):
         if keep is not None:
-            memory = memory * keep[t, :, None]
+            hidden_state = hidden_state * keep[t, :, None]
         if isinstance(cell, nn.LSTMCell):
-            moved = torch.cat(cell(x[t], memory.chunk(2, -1)), -1)
+            moved = torch.cat(cell(x[t], hidden_state.chunk(2, -1)), -1)
         else:
-            moved = cell(x[t], memory)
-        memory = moved if advance is None else torch.where(advance[t, :, None], moved, memory)
-        memories.append(memory)
-    return torch.stack(memories)
+            moved = cell(x[t], hidden_state)
+        hidden_state = moved if advance is None else torch.where(advance[t, :, None], moved, hidden_state)
+        hidden_states.append(hidden_state)
+    return torch.stack(hidden_states)
 
 
 def unroll_layer(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
@@ -81,22 +81,30 @@ class Core(nn.Module):
         self.norm = nn.LayerNorm(width) if layers and settings.layer_norm else None
         self.skip = settings.rnn_skip
         self.layer_width = width * (2 if settings.rnn == "lstm" else 1)
-        self.memory_width = layers * self.layer_width
+        self.hidden_state_width = layers * self.layer_width
 
     def forward(self, x: Tensor, history: History) -> tuple[Tensor, Tensor]:
         """From (T, B, A, H): features of the same shape, and the memory after each step, (T, B, A, S)."""
-        if not self.memory_width:
+        if not self.hidden_state_width:
             return x, x.new_empty((*x.shape[:-1], 0))
         steps, batch, agents, width = x.shape
-        memory = x.new_zeros(batch, agents, self.memory_width) if history.memory is None else history.memory
+        hidden_state = (
+            x.new_zeros(batch, agents, self.hidden_state_width)
+            if history.hidden_state is None
+            else history.hidden_state
+        )
         keep, advance = (None if mask is None else mask.flatten(1) for mask in history[1:])
-        features, memories, memory = x.flatten(1, 2), [], memory.flatten(0, 1)
-        starts = [memory] if self.memory_width == self.layer_width else memory.split(self.layer_width, -1)
+        features, hidden_states, hidden_state = x.flatten(1, 2), [], hidden_state.flatten(0, 1)
+        starts = (
+            [hidden_state]
+            if self.hidden_state_width == self.layer_width
+            else hidden_state.split(self.layer_width, -1)
+        )
         for cell, start in zip(self.cells, starts, strict=True):
             assert isinstance(cell, nn.RNNCellBase)
             after = unroll_layer(cell, features, History(start, keep, advance))
             features = after if self.layer_width == width else after[..., :width]
-            memories.append(after)
+            hidden_states.append(after)
         features = features.reshape(x.shape)
         if self.skip == "gated":
             features = torch.addcmul(features + x, features, x, value=_PRODUCT_GAIN)
@@ -104,4 +112,4 @@ class Core(nn.Module):
             features = features + x
         if self.norm is not None:
             features = self.norm(features)
-        return features, side_by_side(memories).view(steps, batch, agents, self.memory_width)
+        return features, concatenate(hidden_states).view(steps, batch, agents, self.hidden_state_width)

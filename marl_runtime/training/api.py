@@ -14,40 +14,40 @@ from typing import Any
 
 import torch
 
-from marl_runtime.envs.contract import AgentID, EnvSpec
-from marl_runtime.envs.user_code import HeldCode, holding_code
-from marl_runtime.errors import UsageError
-from marl_runtime.learners.settings import FrozenSettings
-from marl_runtime.training.building import build_team
-from marl_runtime.training.checkpoints import load_checkpoint
-from marl_runtime.training.code_record import CodeRecord, changed_code_error
-from marl_runtime.training.config import Config, make_config
-from marl_runtime.training.config_file import (
+from marl_runtime.config.files import (
     config_text,
     read_config,
     read_run_config,
     resolved_config,
     scenario_and_config,
 )
-from marl_runtime.training.display import Display
-from marl_runtime.training.key_order import in_key_order
-from marl_runtime.training.literals import options_to_toml
-from marl_runtime.training.opening import opened
-from marl_runtime.training.origins import named_code, relocatable
-from marl_runtime.training.process import keep_freed_memory, torch_threads
-from marl_runtime.training.run import Observer, Run
-from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder, reading, write_text
-from marl_runtime.training.saved_team import (
+from marl_runtime.config.layers import Config, make_config
+from marl_runtime.config.literals import options_to_toml
+from marl_runtime.config.plan import Plan, make_env, make_plan
+from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.errors import UsageError
+from marl_runtime.learners.settings import FrozenSettings
+from marl_runtime.learners.team import Member, Team
+from marl_runtime.references.holding import HeldCode, holding_code
+from marl_runtime.runs.checkpoints import load_checkpoint
+from marl_runtime.runs.code_record import CodeRecord, changed_code_error
+from marl_runtime.runs.folder import RunFolder, claim_numbered_folder, reading, write_text
+from marl_runtime.runs.opening import opened
+from marl_runtime.runs.origins import named_code, relocatable
+from marl_runtime.runs.saved_team import (
     describe_run,
     described_team,
     library_versions,
     load_team,
     read_team,
 )
-from marl_runtime.training.setup import Plan, make_env, make_plan
+from marl_runtime.runs.trust import record_as_own
+from marl_runtime.training.building import build_team
+from marl_runtime.training.display import Display
+from marl_runtime.training.key_order import in_key_order
+from marl_runtime.training.process import keep_freed_memory, torch_threads
+from marl_runtime.training.run import Observer, Run
 from marl_runtime.training.streams import own_streams
-from marl_runtime.training.team import Member, Team
-from marl_runtime.training.trust import record_as_own
 
 Folder = str | os.PathLike[str]
 _MAY_CHANGE_ON_RESUME = ("steps", "scenario", "device", "workers", "threads", "timeout", "checkpoint_seconds")

@@ -5,21 +5,21 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from marl_runtime.config.resolving import group_agents
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.base import Context, Learner
-from marl_runtime.learners.ddpg import DDPG
-from marl_runtime.learners.happo import HAPPO
-from marl_runtime.learners.ppo import PPO
-from marl_runtime.learners.q_learning import IQL, QMIX, VDN
-from marl_runtime.learners.sac import SAC
+from marl_runtime.learners.off_policy.ddpg import DDPG
+from marl_runtime.learners.off_policy.q_learning import IQL, QMIX, VDN
+from marl_runtime.learners.off_policy.sac import SAC
+from marl_runtime.learners.on_policy.happo import HAPPO
+from marl_runtime.learners.on_policy.ppo import PPO
+from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.learners.settings import LEARNER_WIDE, AgentSettings, FrozenSettings, LearningSettings
+from marl_runtime.learners.team import Member, Team
 from marl_runtime.networks.policy import Policy
-from marl_runtime.training.agents import group_agents
-from marl_runtime.training.algorithms import ALGORITHMS
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.runs.saved_team import load_team
 from marl_runtime.training.starting_weights import copy_weights
-from marl_runtime.training.team import Member, Team
 
 _LEARNERS: dict[str, Any] = {kind.__name__: kind for kind in (PPO, HAPPO, DDPG, SAC, IQL, VDN, QMIX)}
 

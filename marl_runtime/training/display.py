@@ -6,11 +6,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 
 from marl_runtime.envs.wording import brief_space, name_agents
+from marl_runtime.learners.registry import ALGORITHMS
+from marl_runtime.learners.team import Manner
+from marl_runtime.runs.metrics import Record
 from marl_runtime.terminal import text_console
-from marl_runtime.training.algorithms import ALGORITHMS
-from marl_runtime.training.metrics import Record
 from marl_runtime.training.run import Observer, Run
-from marl_runtime.training.team import Manner
 
 _SECONDS_PER_LINE = 5.0
 _MOST_AGENTS_SHOWN = 12

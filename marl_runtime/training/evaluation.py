@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 import torch
 
+from marl_runtime.config.layers import RunSettings
+from marl_runtime.config.plan import make_env
 from marl_runtime.envs.contract import AgentID, VectorEnv
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.learners.base import Context
-from marl_runtime.training.config import RunSettings
+from marl_runtime.learners.team import Team
+from marl_runtime.runs.metrics import Record, return_metrics
 from marl_runtime.training.key_order import in_key_order
-from marl_runtime.training.metrics import Record, return_metrics
 from marl_runtime.training.runner import advance, start
-from marl_runtime.training.setup import make_env
 from marl_runtime.training.streams import own_streams
-from marl_runtime.training.team import Team
 
 _SEED_OFFSET = 2**63  # Above every training seed.
 CHOOSING_SEED = 2**127

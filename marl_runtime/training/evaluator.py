@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from marl_runtime.config.layers import RunSettings
 from marl_runtime.envs.contract import EnvSpec
-from marl_runtime.training.config import RunSettings
+from marl_runtime.learners.team import Manner, Team
+from marl_runtime.runs.metrics import Record
 from marl_runtime.training.evaluation import CHOOSING_SEED, LONGEST_EPISODE, Evaluation, EvaluationEnvs
-from marl_runtime.training.metrics import Record
-from marl_runtime.training.team import Manner, Team
 
 _BY_CHANCE, _CLEAR = 2.0, 3.0  # In standard errors.
 _ENOUGH_TO_CHOOSE = 100

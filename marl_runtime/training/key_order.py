@@ -11,7 +11,7 @@ from marl_runtime.envs.contract import AgentID, Frame, Step, VectorEnv
 from marl_runtime.envs.masks import mask_parts
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
 from marl_runtime.envs.wrappers.base import VectorWrapper
-from marl_runtime.training.team import Member
+from marl_runtime.learners.team import Member
 
 Spaces = dict[AgentID, Space]
 

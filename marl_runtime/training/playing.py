@@ -12,14 +12,14 @@ from gymnasium import Space, spaces
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
 from marl_runtime.envs.masks import declared_part, mask_parts, read_action_mask
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
-from marl_runtime.envs.user_code import holding_code
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import Mismatch, as_numbers, layout, require, split
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.base import Context, Learner
-from marl_runtime.training.run_folder import RunFolder
-from marl_runtime.training.saved_team import load_team, masked_agents
-from marl_runtime.training.team import Team
+from marl_runtime.learners.team import Team
+from marl_runtime.references.holding import holding_code
+from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.saved_team import load_team, masked_agents
 
 _PRESENT = np.ones(1, bool)
 

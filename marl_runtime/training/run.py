@@ -11,24 +11,24 @@ from typing import Any
 
 import torch
 
+from marl_runtime.config.plan import Plan
 from marl_runtime.envs.contract import Step, VectorEnv
 from marl_runtime.envs.wording import name_agents
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.errors import Interrupted, RunError
 from marl_runtime.learners.base import Context
+from marl_runtime.learners.team import Manner, Team
 from marl_runtime.machine import usable_cores
+from marl_runtime.runs.checkpoints import save_checkpoint, set_damaged_aside
+from marl_runtime.runs.folder import RunFolder, write_text
+from marl_runtime.runs.metrics import MetricsLog, Record
+from marl_runtime.runs.migrations import learning
+from marl_runtime.runs.saved_team import save_policies
 from marl_runtime.training.building import build_learners
-from marl_runtime.training.checkpoints import save_checkpoint, set_damaged_aside
 from marl_runtime.training.evaluator import Evaluator
-from marl_runtime.training.metrics import MetricsLog, Record
-from marl_runtime.training.migrations import learning
 from marl_runtime.training.process import deferred_stops
-from marl_runtime.training.run_folder import RunFolder, write_text
 from marl_runtime.training.runner import advance, start
-from marl_runtime.training.saved_team import save_policies
-from marl_runtime.training.setup import Plan
 from marl_runtime.training.streams import restore_streams, save_streams
-from marl_runtime.training.team import Manner, Team
 from marl_runtime.training.training_returns import TrainingReturns
 
 _MOST_AUTO_THREADS = 4

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.random.mtrand import set_bit_generator
 
-from marl_runtime.envs.streams import callers_streams_kept
+from marl_runtime.envs.vector.streams import callers_streams_kept
 
 
 @contextmanager

@@ -6,8 +6,8 @@ import numpy as np
 
 from marl_runtime.envs.contract import Step
 from marl_runtime.envs.wrappers import EpisodeStatistics
+from marl_runtime.runs.metrics import Record, return_metrics
 from marl_runtime.training.evaluation import LONGEST_EPISODE
-from marl_runtime.training.metrics import Record, return_metrics
 
 
 class TrainingReturns:

@@ -9,12 +9,12 @@ from benchmarks.conformance.envs import Sacrifice
 from marl_runtime.buffers.returns import lambda_returns
 from marl_runtime.buffers.transitions import TRUNCATED
 from marl_runtime.buffers.windows import Windows
-from marl_runtime.learners import off_policy
+from marl_runtime.learners.off_policy import base as off_policy
 from tests.harness import Harness
-from tests.tasks import Task, numbers
+from tests.tasks import Work, numbers
 
 
-class Stamped(Task):
+class Stamped(Work):
     """Observations carry the episode's tag, the step and the length. The reward is the step."""
 
     ends_by_time_limit = True

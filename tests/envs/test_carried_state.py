@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from marl_runtime import resume
-from marl_runtime.envs.carried.packing import pack, unpack
+from marl_runtime.envs.vector.carried.packing import pack, unpack
 from marl_runtime.envs.wrappers import TransformReward, VectorWrapper
 from marl_runtime.errors import UsageError
-from marl_runtime.training.tensor_files import read_tensors, write_tensors
+from marl_runtime.runs.tensor_files import read_tensors, write_tensors
 from tests.envs.curricula import (
     Centring,
     Counting,

@@ -10,8 +10,8 @@ import pytest
 from pettingzoo.env_registry.spec import EnvSpec
 
 from marl_runtime import make_vec_env, mpe
-from marl_runtime.envs.references import absolute_reference, load_reference
 from marl_runtime.errors import UsageError
+from marl_runtime.references.loading import absolute_reference, load_reference
 from tests.envs.playing import idle_steps, random_steps, record
 from tests.envs.toys import Clock
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from pettingzoo.utils import agent_selector, wrappers
 
 from marl_runtime import make_vec_env
-from marl_runtime.envs.older_code import current_space
+from marl_runtime.envs.adapters.older_code import current_space
 from marl_runtime.errors import EnvError, MarlError, UsageError
 from tests.envs.playing import column, idle_steps
 from tests.envs.toys import NUMBER, Clock, Turns

@@ -11,9 +11,9 @@ from mpe2.simple_spread import simple_spread
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl_runtime import make_vec_env
-from marl_runtime.envs.references import load_reference
 from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.errors import EnvError, MarlError, UsageError
+from marl_runtime.references.loading import load_reference
 from tests.envs.playing import column, idle_steps, random_steps, record
 from tests.envs.toys import NUMBER
 from tests.forks import copy_fork, edit, forks_forgotten  # noqa: F401

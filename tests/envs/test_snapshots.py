@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from marl_runtime.envs import history
+from marl_runtime.envs.vector import action_log as history
 from marl_runtime.envs.wrappers import EpisodeStatistics, FrameStack
 from marl_runtime.errors import UsageError
 from tests.envs.playing import idle_steps, random_steps, record

@@ -5,9 +5,9 @@ import pettingzoo
 import pytest
 from pettingzoo.test import api_test, parallel_api_test
 
-from marl_runtime.envs.references import load_reference
 from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.envs.trees import leaves
+from marl_runtime.references.loading import load_reference
 from tests.envs.playing import idle_steps, random_steps, record
 from tests.envs.toys import Clock
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from marl_runtime.envs.references import load_reference
-from marl_runtime.envs.user_code import holding_code
 from marl_runtime.errors import UsageError
+from marl_runtime.references.holding import holding_code
+from marl_runtime.references.loading import load_reference
 from tests.projects import own_imports, write  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("own_imports")

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from marl_runtime.envs import shared_memory
-from marl_runtime.envs.placement import choose_workers
+from marl_runtime.envs.vector import shared_memory
+from marl_runtime.envs.vector.placement import choose_workers
 from marl_runtime.errors import EnvError, UsageError
 from marl_runtime.machine import usable_cores
 from tests.envs.playing import idle_steps, zeros

@@ -6,8 +6,8 @@ import time
 
 import tomli_w
 
-from marl_runtime.training.metrics import read_metrics
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.runs.metrics import read_metrics
+from marl_runtime.runs.saved_team import load_team
 from tests.experiments.toys import RELAY
 
 SMALL = {

@@ -17,7 +17,7 @@ from marl_runtime.experiments.reports.runs import read_run
 from marl_runtime.experiments.reports.statistics import estimate
 from marl_runtime.experiments.reports.styles import styles_of
 from marl_runtime.experiments.saved_runs import find_runs
-from marl_runtime.training.algorithms import ALGORITHMS, learns
+from marl_runtime.learners.registry import ALGORITHMS, learns
 
 MARKUP, FORMULA, AGENT = '<b>"x"', "=1+1", "</svg><i>$\\a$"
 

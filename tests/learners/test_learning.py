@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
+from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.learners.settings import CriticSettings
-from marl_runtime.training.algorithms import ALGORITHMS
 from tests.harness import LEARNING, ON_POLICY, RECURRENT, Harness
 from tests.tasks import Cues, Recall, TwoStepGame
 

@@ -60,5 +60,5 @@ def test_the_optimiser_is_torchs_adam_after_clipping_and_targets_follow_it():
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 3)
         adam.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-    target.follow(0.25)
+    target.soft_update(0.25)
     torch.testing.assert_close(target.network.weight, 0.75 * before + 0.25 * ours.weight)

@@ -3,24 +3,24 @@ import torch
 from gymnasium.spaces import Discrete
 from pettingzoo import AECEnv
 
-from marl_runtime.learners import fitting
-from marl_runtime.learners.ppo import replay_policy
+from marl_runtime.learners.on_policy import minibatch_sgd as fitting
+from marl_runtime.learners.on_policy.ppo import replay_policy
 from tests.harness import Harness
 from tests.learners.test_targets import harness_with_known_values, targets_of
-from tests.tasks import Ragged, Task, numbers
+from tests.tasks import Ragged, Work, numbers
 
 
 def jobs_given_to(learner):
     """Collects each job with its log-ratios, as they are before its first gradient step."""
-    seen, fit = [], learner.fitter.fit
+    seen, fit = [], learner.sgd.fit
 
-    def record(jobs, progress):
-        for job in (job for job in jobs if job.optimiser in learner.optimisers):
-            index = learner.optimisers.index(job.optimiser)
-            seen.append((index, job, replay_policy(learner.groups[index], job.data)[1]))
-        return fit(jobs, progress)
+    def record(tasks, progress):
+        for task in (task for task in tasks if task.optimiser in learner.optimisers):
+            index = learner.optimisers.index(task.optimiser)
+            seen.append((index, task, replay_policy(learner.groups[index], task.data)[1]))
+        return fit(tasks, progress)
 
-    learner.fitter.fit = record
+    learner.sgd.fit = record
     return seen
 
 
@@ -43,11 +43,11 @@ def test_a_recurrent_critic_is_trained_from_the_memories_that_it_had(algo):
     )
     gaps, fit = [], harness.learner.fit
 
-    def compare(advantages, critic_jobs):
-        for job in critic_jobs:
-            data = job.data._replace(targets=job.data.old_values)
-            gaps.append(job.loss(data, data.counted)[0].item())
-        return fit(advantages, critic_jobs)
+    def compare(advantages, critic_tasks):
+        for task in critic_tasks:
+            data = task.data._replace(targets=task.data.old_values)
+            gaps.append(task.loss(data, data.loss_mask)[0].item())
+        return fit(advantages, critic_tasks)
 
     harness.learner.fit = compare
     harness.advance(26)
@@ -92,7 +92,7 @@ class Turns(AECEnv):
 def test_a_reward_earned_off_turn_reaches_the_move_before_it():
     learner = harness_with_known_values(Turns, "ippo", 6, gamma=0.5, gae_lambda=1).learner
     record = learner.rollout.records.fields
-    (advantages,), _ = learner._assess()
+    (advantages,), _ = learner._compute_returns()
     assert record.outcome.rewards.sum((0, 1)).tolist() == [0, 6]
     assert advantages[..., 1][record.observed.acting[..., 1]].tolist() == [3.5, 3, 2]
 
@@ -110,7 +110,7 @@ def test_replay_discounts_by_turns_and_credits_off_turn_rewards(algo, settings, 
     assert targets_of(learner) == [[0], expected]
 
 
-class Fleeting(Task):
+class Fleeting(Work):
     length = 10
     spaces = {"fleeting": (numbers(1), Discrete(2)), "lasting": (numbers(2), Discrete(2))}  # noqa: RUF012
 
@@ -128,7 +128,7 @@ def test_an_agent_has_one_training_row_for_each_step_of_its_life():
     harness = Harness(Fleeting, rollout_length=10)
     seen = jobs_given_to(harness.learner)
     harness.advance(10)
-    assert [job.data.counted.sum().item() for _, job, _ in seen] == [3, 10]
+    assert [task.data.loss_mask.sum().item() for _, task, _ in seen] == [3, 10]
 
 
 @pytest.mark.parametrize("algo", ["mappo", "rippo", "happo"])
@@ -154,13 +154,13 @@ def test_happo_weights_advantages_by_the_ratios_of_the_agents_before(algo):
     )
     learner, plain = harness.learner, []
     seen, fit = jobs_given_to(learner), learner.fit
-    learner.fit = lambda advantages, jobs: (plain.extend(advantages), fit(advantages, jobs))[1]
+    learner.fit = lambda advantages, tasks: (plain.extend(advantages), fit(advantages, tasks))[1]
     harness.advance(7)
     factor = 1
-    for index, job, _ in list(seen):
-        unweighted = type(learner).policy_job(learner, index, plain[index]).data.advantages
-        torch.testing.assert_close(job.data.advantages, unweighted * factor)
-        factor = factor * replay_policy(learner.groups[index], job.data)[1].exp()
+    for index, task, _ in list(seen):
+        unweighted = type(learner).policy_task(learner, index, plain[index]).data.advantages
+        torch.testing.assert_close(task.data.advantages, unweighted * factor)
+        factor = factor * replay_policy(learner.groups[index], task.data)[1].exp()
     assert (factor - 1).abs().max() > 0.1
 
 

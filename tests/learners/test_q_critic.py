@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from marl_runtime.learners.batches import NOW
+from marl_runtime.learners.off_policy.batches import NOW
 from tests.harness import Harness
 from tests.tasks import Ragged
 

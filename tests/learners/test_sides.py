@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.conformance import envs
+from marl_runtime.config.layers import make_config
+from marl_runtime.config.plan import make_plan
 from marl_runtime.learners.sides import opposed_sides
-from marl_runtime.training.config import make_config
-from marl_runtime.training.setup import make_plan
 from tests.harness import Harness
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 from gymnasium.spaces import Discrete
 
-from marl_runtime.learners.actor_critic import ActorCritic
-from marl_runtime.learners.ppo import PPO
+from marl_runtime.learners.off_policy.actor_critic import ActorCritic
+from marl_runtime.learners.on_policy.ppo import PPO
 from tests.harness import LEARNING, Harness
-from tests.tasks import Cues, OneStep, Task, numbers
+from tests.tasks import Cues, OneStep, Work, numbers
 
 PLAIN = {"hidden": [1], "activation": "relu", "gamma": 0.9, "normalize_obs": False, "normalize_values": False}
 PLAIN |= {"normalize_rewards": False, "bootstrap_time_limits": True, "bound_values": False, "agent_id": False}
@@ -51,20 +51,22 @@ def harness_with_known_values(scenario, algo, steps, **settings):
 def targets_of(learner):
     """The distinct targets of each value that is fitted."""
     if isinstance(learner, PPO):
-        data = learner._assess()[1][0].data
-        targets, counted = data.targets, data.counted
+        data = learner._compute_returns()[1][0].data
+        targets, loss_mask = data.targets, data.loss_mask
     else:
         batch, _ = learner.sample()
         if isinstance(learner, ActorCritic):
-            following = [learner.propose(index, batch, False)[1] for index in range(len(learner.groups))]
+            following = [
+                learner.sample_actions(index, batch, False)[1] for index in range(len(learner.groups))
+            ]
             taken = [g.policy.head.encode(a) for g, a in zip(learner.groups, batch.actions, strict=True)]
-            targets, counted = (
+            targets, loss_mask = (
                 learner.critic_targets(learner.critics[0], batch, taken, following),
                 batch.backup.fitted.expand_as(batch.acted),
             )
         else:
-            targets, counted = learner.values_and_targets(batch)[1], batch.backup.fitted
-    columns = zip(targets.flatten(0, 1).t(), counted.flatten(0, 1).t(), strict=True)
+            targets, loss_mask = learner.values_and_targets(batch)[1], batch.backup.fitted
+    columns = zip(targets.flatten(0, 1).t(), loss_mask.flatten(0, 1).t(), strict=True)
     return [sorted({round(x, 3) for x in column[rows].tolist()}) for column, rows in columns]
 
 
@@ -79,7 +81,7 @@ def test_a_time_limit_is_not_an_end(algo, terminated, truncated, bootstrap, expe
     assert targets_of(harness.learner) == [[expected]]
 
 
-class Unequal(Task):
+class Unequal(Work):
     """Equal spaces and unequal pay. Each agent sees 1, 2, then 3; the poor one dies on the first step."""
 
     length, ends_by_time_limit = 2, True
@@ -143,7 +145,7 @@ def test_exploration_reaches_neither_targets_nor_evaluation(algo):
     assert torch.equal(wild.learner.values_and_targets(batch)[1], calm.learner.values_and_targets(batch)[1])
 
 
-class Stairs(Task):
+class Stairs(Work):
     """Sees 1, 2, 3 and then 4, and is paid 1, 10 and 100."""
 
     length, ends_by_time_limit = 3, True

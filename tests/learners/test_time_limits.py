@@ -7,10 +7,10 @@ import pytest
 from gymnasium.spaces import Discrete, MultiBinary
 
 from tests.harness import Harness
-from tests.tasks import Task, numbers
+from tests.tasks import Work, numbers
 
 
-class Timed(Task):
+class Timed(Work):
     """One agent sees `show(t, rng)`, and the other only noise."""
 
     length, ends_by_time_limit = 4, True

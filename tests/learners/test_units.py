@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from benchmarks.conformance.envs import Corridor, Units
 from marl_runtime.learners.reward_scale import RewardScaler
 from marl_runtime.networks.inputs import Inputs, Source
-from marl_runtime.networks.moments import Moments
+from marl_runtime.networks.running_mean_std import RunningMeanStd
 from marl_runtime.networks.settings import NetworkSettings
 from tests.harness import Harness
 from tests.tasks import Ragged
@@ -23,17 +23,17 @@ SCALES, OFFSETS = st.integers(-8, 8).map(lambda power: 10.0**power), st.floats(-
 @given(SCALES, OFFSETS, st.integers(0, 99))
 def test_standardised_numbers_are_the_same_in_any_units(scale, offset, seed):
     x = torch.from_numpy(np.random.default_rng(seed).normal(size=(50, 2)))
-    counted, moments = x[:, :1] < 1, Moments(2, torch.float64)
+    loss_mask, moments = x[:, :1] < 1, RunningMeanStd(2, torch.float64)
     for rows in (slice(1), slice(1, 30), slice(30, None)):
-        moments.update((x[rows] + offset) * scale, counted[rows])
-    kept = x[counted[:, 0]]
+        moments.update((x[rows] + offset) * scale, loss_mask[rows])
+    kept = x[loss_mask[:, 0]]
     expected = (x - kept.mean(0)) / kept.std(0, correction=0)
     torch.testing.assert_close(moments.standardise((x + offset) * scale), expected, atol=1e-6, rtol=0)
 
 
 @given(st.floats(-1e8, 1e8), SCALES)
 def test_a_column_that_has_been_constant_is_ignored_when_it_first_moves(constant, move):
-    moments = Moments(1, torch.float64)
+    moments = RunningMeanStd(1, torch.float64)
     moments.update(torch.full((1000, 1), constant, dtype=torch.float64), torch.tensor(True))
     assert moments.standardise(torch.tensor([constant + move])) == 0
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from marl_runtime.cli.marlbenchmark.layers import build_config
 from marl_runtime.cli.marlbenchmark.parsing import read_flags
 from marl_runtime.cli.marlbenchmark.train import main
-from marl_runtime.training.overrides import parse_assignments
-from marl_runtime.training.setup import make_plan
+from marl_runtime.config.overrides import parse_assignments
+from marl_runtime.config.plan import make_plan
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = json.loads(Path(__file__).with_name("launch_arguments.json").read_text())

@@ -10,8 +10,8 @@ from marl_runtime.cli.marlbenchmark import render, stock_files
 from marl_runtime.cli.marlbenchmark.fork_flags import read_flags_with_fork
 from marl_runtime.cli.marlbenchmark.layers import build_config
 from marl_runtime.cli.marlbenchmark.train import main
+from marl_runtime.config.plan import make_plan
 from marl_runtime.experiments.evaluating import evaluate_run
-from marl_runtime.training.setup import make_plan
 from tests.forks import copy_fork, edit, forks_forgotten  # noqa: F401
 from tests.marlbenchmark.commands import TINY_ON, summary, train
 

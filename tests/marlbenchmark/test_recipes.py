@@ -3,9 +3,9 @@
 import pytest
 
 from marl_runtime.cli.marlbenchmark.flags import OUR_NAMES
-from marl_runtime.training import agents
-from marl_runtime.training.algorithms import ALGORITHMS
-from marl_runtime.training.presets import preset_values
+from marl_runtime.config import resolving as agents
+from marl_runtime.config.presets import preset_values
+from marl_runtime.learners.registry import ALGORITHMS
 from tests.marlbenchmark.commands import plan_of, script
 
 BODY = {"hidden": (64, 64), "layer_norm": True, "input_norm": True, "rnn_skip": False, "normalize_obs": False}

@@ -18,8 +18,8 @@ from marl_runtime import load_policy, resume
 from marl_runtime.cli.marlbenchmark import render
 from marl_runtime.cli.marlbenchmark.reporter import Reporter
 from marl_runtime.cli.marlbenchmark.train import main
-from marl_runtime.training.metrics import read_metrics
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.runs.metrics import read_metrics
+from marl_runtime.runs.saved_team import load_team
 from tests.marlbenchmark.commands import SCRIPTS, TINY_OFF, TINY_ON, summary, train
 
 RETURNS = {"average_episode_rewards", "eval_average_episode_rewards"}

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from marl_runtime.networks.layers import Dense, activate
-from marl_runtime.networks.moments import Moments
 from marl_runtime.networks.recurrent import Core, History, unroll_cell, unroll_layer
+from marl_runtime.networks.running_mean_std import RunningMeanStd
 from marl_runtime.networks.settings import NetworkSettings
 
 
@@ -61,12 +61,12 @@ def test_the_gru_kernel_matches_torchs_cell(steps, batch, width, masked, scale):
     torch.manual_seed(0)
     cell = torch.nn.GRUCell(width, width)
     x = (torch.randn(steps, batch, width) * scale).requires_grad_()
-    memory = torch.randn(batch, width, requires_grad=True)
-    history = History(memory, *(torch.rand(steps, batch) < 0.7 if masked else None for _ in range(2)))
+    hidden_state = torch.randn(batch, width, requires_grad=True)
+    history = History(hidden_state, *(torch.rand(steps, batch) < 0.7 if masked else None for _ in range(2)))
     assert_same_function(
         lambda: unroll_layer(cell, x, history),
         lambda: unroll_cell(cell, x, history),
-        [x, memory, *cell.parameters()],
+        [x, hidden_state, *cell.parameters()],
         1e-4 * scale,
     )
 
@@ -85,7 +85,7 @@ def test_a_stacked_core_matches_torchs_module(rnn, reference):
 
 
 def test_moments_count_only_marked_rows():
-    moments = Moments(2)
+    moments = RunningMeanStd(2)
     moments.update(torch.tensor([[1.0, 10.0], [99.0, 99.0]]), torch.tensor([[True], [False]]))
     moments.update(torch.tensor([[3.0, 30.0]]), torch.tensor([[True]]))
     assert moments.standardise(torch.tensor([4.0, 0.0])).tolist() == [2.0, -2.0]

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from marl_runtime import train
-from marl_runtime.training.checkpoints import load_checkpoint
-from marl_runtime.training.metrics import read_metrics
-from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.runs.checkpoints import load_checkpoint
+from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.metrics import read_metrics
 
 SPEAKER_LISTENER = "mpe/simple_speaker_listener"
 SHORT = {"steps": 400, "num_envs": 4, "eval_episodes": 4, "workers": 0, "log_interval": 40}

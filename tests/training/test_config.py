@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from marl_runtime import make_vec_env, train
+from marl_runtime.config.files import config_text, read_config, resolved_config
+from marl_runtime.config.layers import make_config
+from marl_runtime.config.overrides import parse_assignments
+from marl_runtime.config.resolving import group_agents, resolve_agents
 from marl_runtime.errors import UsageError
-from marl_runtime.training.agents import group_agents, resolve_agents
-from marl_runtime.training.config import make_config
-from marl_runtime.training.config_file import config_text, read_config, resolved_config
-from marl_runtime.training.overrides import parse_assignments
 from tests.harness import Harness
 from tests.tasks import Ragged
 

@@ -14,7 +14,7 @@ import pytest
 from marl_runtime import load_policy, resume, train
 from marl_runtime.errors import EnvError, MarlError, RunError
 from marl_runtime.experiments.reports import write_report
-from marl_runtime.training.locks import locked
+from marl_runtime.runs.locks import locked
 from tests.training.games import QUICK, TAKEN, Game
 from tests.training.runs import contents, lines_of
 
@@ -89,12 +89,12 @@ def test_without_flock_a_folder_still_has_one_writer(tmp_path, no_flock):
 
 def test_without_flock_a_killed_run_resumes(run, monkeypatch):
     program = (
-        "import os, pathlib, sys; from marl_runtime.training.locks import locked; sys.platform = 'win32'\n"
+        "import os, pathlib, sys; from marl_runtime.runs.locks import locked; sys.platform = 'win32'\n"
         "with locked(pathlib.Path(sys.argv[1]), ''): os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", program, run])
     assert list(run.glob(".lock-*"))
-    monkeypatch.setattr("marl_runtime.training.locks._flock", lambda *_: False)
+    monkeypatch.setattr("marl_runtime.runs.locks._flock", lambda *_: False)
     assert resume(run, steps=48, quiet=True).steps == 48 and not list(run.glob(".lock-*"))
 
 

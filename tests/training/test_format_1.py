@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from marl_runtime import resume, train
+from marl_runtime.config.files import read_config
 from marl_runtime.errors import RunError
 from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.experiments.exporting import export_run
 from marl_runtime.experiments.reports import write_report
-from marl_runtime.training.config_file import read_config
-from marl_runtime.training.migrations import format_1, learning
-from marl_runtime.training.run_folder import RunFolder
-from marl_runtime.training.saved_team import load_team
+from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.migrations import format_1, learning
+from marl_runtime.runs.saved_team import load_team
 from tests.training.runs import learned_by, lines_of
 
 OLD = Path(__file__).parent / "format_1"

@@ -10,9 +10,9 @@ from mpe2 import simple_speaker_listener_v4
 from marl_runtime import load_policy, make_vec_env
 from marl_runtime.errors import RunError, UsageError
 from marl_runtime.learners.base import Context
+from marl_runtime.runs.spaces_json import space_from_json, space_to_json
 from marl_runtime.training import runner
 from marl_runtime.training.run import Observer
-from marl_runtime.training.spaces_json import space_from_json, space_to_json
 from tests.tasks import Cues
 from tests.training.runs import OFF_POLICY, ON_POLICY, short_run
 

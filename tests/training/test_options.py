@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_runtime import resume, train
+from marl_runtime.config.files import config_text, with_options_read
+from marl_runtime.config.layers import make_config
+from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.experiments.sweeps.grid import read_grid
-from marl_runtime.training.config import make_config
-from marl_runtime.training.config_file import config_text, with_options_read
-from marl_runtime.training.overrides import parse_assignments
 from tests.training.games import Game
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4) | st.just("None")

@@ -161,7 +161,7 @@ def test_a_frozen_agent_needs_its_source_no_longer(tmp_path, whole):
 
 def test_a_scenario_that_cannot_be_imported_is_asked_for_again(tmp_path, monkeypatch):
     run = stopped_run(tmp_path, partial(Ragged), **ON_POLICY)
-    monkeypatch.setattr("marl_runtime.training.objects._unnamed", {})
+    monkeypatch.setattr("marl_runtime.references.objects._unnamed", {})
     with pytest.raises(UsageError, match="Pass the scenario again"):
         resume(run)
     assert resume(run, scenario=Ragged, quiet=True).steps == 400

@@ -19,7 +19,7 @@ from marl_runtime.experiments.reports import write_report
 from marl_runtime.experiments.sweeps import run_sweep
 from marl_runtime.experiments.sweeps.grid import read_grid
 from marl_runtime.experiments.sweeps.jobs import carry_out, plan_jobs
-from marl_runtime.training.objects import outline
+from marl_runtime.references.objects import outline
 from marl_runtime.training.run import Observer
 from tests.projects import own_imports, write  # noqa: F401
 from tests.training.games import Game

@@ -14,10 +14,10 @@ from marl_runtime import load_policy, train
 from marl_runtime.envs.wrappers import FrameStack
 from marl_runtime.errors import EnvError, RunError, UsageError
 from marl_runtime.experiments.evaluating import evaluate_run
+from marl_runtime.runs.folder import claim_numbered_folder
+from marl_runtime.runs.saved_team import load_team
 from marl_runtime.training import evaluation
 from marl_runtime.training.run import Observer
-from marl_runtime.training.run_folder import claim_numbered_folder
-from marl_runtime.training.saved_team import load_team
 from tests.tasks import Cues, Task, numbers
 from tests.training.runs import (
     OFF_POLICY,

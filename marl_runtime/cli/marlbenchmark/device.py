@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from gymnasium.spaces import flatdim
 
+from marl_runtime.config.plan import Plan
 from marl_runtime.envs.contract import EnvSpec
-from marl_runtime.training.setup import Plan
 
 LEAST_WORK_FOR_A_GPU = 500_000_000
 """In multiplications. marlbenchmark's recipes, with their 64 units, all stay below it."""

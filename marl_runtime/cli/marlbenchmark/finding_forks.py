@@ -8,12 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from marl_runtime.cli.marlbenchmark.parsing import warn
-from marl_runtime.envs.older_code import with_stand_ins
+from marl_runtime.envs.adapters.older_code import with_stand_ins
 from marl_runtime.envs.particles.forks import Fork
 from marl_runtime.envs.particles.scenario_classes import fork_of, is_scenario_class
-from marl_runtime.envs.probe import probing
-from marl_runtime.envs.references import load_reference
+from marl_runtime.envs.vector.probe import probing
 from marl_runtime.errors import UsageError
+from marl_runtime.references.loading import load_reference
 
 NO_FORK = "none"
 _PACKAGES = ("onpolicy", "offpolicy")

@@ -5,7 +5,7 @@ from pathlib import Path
 from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import file_name
-from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.runs.folder import RunFolder
 
 _MODELS = "models"
 _OLD_WEIGHTS = ("actor*.pt", "policy_*/actor.pt", "policy_*/q_network.pt")

@@ -22,8 +22,8 @@ from marl_runtime.cli.marlbenchmark.parsing import (
     typed_flags,
     value_of,
 )
+from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.envs.particles.forks import Fork, defaults_of
-from marl_runtime.training.overrides import parse_assignments
 
 # A fork's defaults for these are placeholders, or belong to its other envs.
 _NEVER_INHERITED = ("algorithm_name", "env_name", "user_name")

@@ -8,13 +8,13 @@ from marl_runtime.cli.marlbenchmark.folders import run_of_models
 from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
 from marl_runtime.cli.marlbenchmark.recipe import Recipe, add_training
 from marl_runtime.cli.marlbenchmark.task import choose_scenario, env_options
+from marl_runtime.config.layers import Config, make_config
+from marl_runtime.config.overrides import assign
+from marl_runtime.config.plan import make_env, make_plan
+from marl_runtime.config.resolving import matching_agents
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.errors import UsageError
-from marl_runtime.training.agents import matching_agents
-from marl_runtime.training.algorithms import AGENT_KEYS, ALGORITHMS, algorithm_name
-from marl_runtime.training.config import Config, make_config
-from marl_runtime.training.overrides import assign
-from marl_runtime.training.setup import make_env, make_plan
+from marl_runtime.learners.registry import AGENT_KEYS, ALGORITHMS, algorithm_name
 
 Layer = dict[str, Any]
 # The command itself acts on these, so no setting comes from them.

@@ -8,7 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from marl_runtime.cli.marlbenchmark.metric_names import Scalars
-from marl_runtime.training.run_folder import write_text, writing
+from marl_runtime.runs.folder import write_text, writing
 
 Points = list[list[float]]
 """Wall time, step and value."""

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from marl_runtime.cli.marlbenchmark.folders import scenario_label
 from marl_runtime.cli.marlbenchmark.parsing import Flags
-from marl_runtime.training.metrics import Record
+from marl_runtime.runs.metrics import Record
 from marl_runtime.training.run import Run
 
 Scalars = dict[str, float]

@@ -15,7 +15,7 @@ from marl_runtime.cli.marlbenchmark.folders import (
 )
 from marl_runtime.cli.marlbenchmark.parsing import Flags, new_options, read_flags, read_options, warn
 from marl_runtime.errors import UsageError
-from marl_runtime.training.run_folder import claim_numbered_folder
+from marl_runtime.runs.folder import claim_numbered_folder
 
 _READ = ("algorithm_name", "env_name", "scenario_name", "experiment_name", "seed", "model_dir", *RENDER_FLAGS)
 

@@ -14,11 +14,11 @@ from marl_runtime.cli.marlbenchmark.metric_names import (
 )
 from marl_runtime.cli.marlbenchmark.parsing import Flags
 from marl_runtime.cli.marlbenchmark.wandb_log import WandbLog
+from marl_runtime.runs.folder import write_text
+from marl_runtime.runs.metrics import Record, read_metrics
 from marl_runtime.terminal import text_console
 from marl_runtime.training.display import headline, team_table
-from marl_runtime.training.metrics import Record, read_metrics
 from marl_runtime.training.run import Observer, Run
-from marl_runtime.training.run_folder import write_text
 
 TYPED_FLAGS = "flags.json"
 _LEAST_SECONDS_PER_SUMMARY, _TRAINING_PER_SUMMARY = 10.0, 200

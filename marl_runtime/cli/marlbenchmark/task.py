@@ -13,14 +13,14 @@ from marl_runtime.cli.marlbenchmark.finding_forks import (
 )
 from marl_runtime.cli.marlbenchmark.parsing import Flags
 from marl_runtime.cli.marlbenchmark.stock_files import edited_files
+from marl_runtime.config.layers import anchored
+from marl_runtime.envs.adapters.older_code import with_stand_ins
 from marl_runtime.envs.lookup import find_source, is_claimed
-from marl_runtime.envs.older_code import with_stand_ins
 from marl_runtime.envs.particles.forks import Fork
 from marl_runtime.envs.particles.scenario_classes import build_with_arguments, form_of
-from marl_runtime.envs.probe import discard, probe, probing
-from marl_runtime.envs.user_code import holding_code
+from marl_runtime.envs.vector.probe import discard, probe, probing
 from marl_runtime.errors import UsageError
-from marl_runtime.training.config import anchored
+from marl_runtime.references.holding import holding_code
 
 _ORIGINAL = "mpe_original/"
 _LITERALS = (bool, int, float, str, list, tuple, dict, type(None))

@@ -10,9 +10,9 @@ from pathlib import Path
 from marl_runtime.cli.errors import reported_errors
 from marl_runtime.cli.marlbenchmark.folders import check_labels, experiment_folder
 from marl_runtime.cli.marlbenchmark.parsing import Flags, family_flags, new_options, read_options
+from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.errors import UsageError
-from marl_runtime.training.overrides import parse_assignments
-from marl_runtime.training.run_folder import RunFolder, claim_numbered_folder
+from marl_runtime.runs.folder import RunFolder, claim_numbered_folder
 
 
 @reported_errors()
@@ -54,8 +54,8 @@ def _start(words: Sequence[str], options: Namespace, results: str | Path) -> Non
 
     from marl_runtime.cli.marlbenchmark.layers import build_config
     from marl_runtime.cli.marlbenchmark.reporter import Reporter
+    from marl_runtime.config.files import read_config
     from marl_runtime.training.api import launch
-    from marl_runtime.training.config_file import read_config
 
     config = build_config(
         flags, read_config(options.config, options.trust), assignments, torch.cuda.is_available()

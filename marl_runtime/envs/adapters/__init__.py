@@ -5,19 +5,19 @@ from typing import Any
 from gymnasium import spaces
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
-from marl_runtime.envs import quirks
+from marl_runtime.envs.adapters import quirks
 from marl_runtime.envs.adapters.aec import AECAdapter
-from marl_runtime.envs.adapters.base import Adapter, Outcome, plain_action
+from marl_runtime.envs.adapters.base import Adapter, StepResult, plain_action
 from marl_runtime.envs.adapters.lists import ListAdapter
+from marl_runtime.envs.adapters.older_code import current_space
 from marl_runtime.envs.adapters.parallel import ParallelAdapter
 from marl_runtime.envs.adapters.smac import SMACAdapter, speaks_smac
 from marl_runtime.envs.adapters.tuples import TupleAdapter
 from marl_runtime.envs.contract import VectorEnv
-from marl_runtime.envs.older_code import current_space
 from marl_runtime.envs.values import describe
 from marl_runtime.errors import UsageError
 
-__all__ = ["Adapter", "Outcome", "adapt", "plain_action"]
+__all__ = ["Adapter", "StepResult", "adapt", "plain_action"]
 
 
 def adapt(env: Any) -> Adapter:

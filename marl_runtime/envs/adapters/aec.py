@@ -6,9 +6,9 @@ from typing import Any
 
 from gymnasium.utils.env_checker import data_equivalence
 
-from marl_runtime.envs import quirks
+from marl_runtime.envs.adapters import quirks
 from marl_runtime.envs.adapters.aec_rewards import RewardLedger
-from marl_runtime.envs.adapters.base import Adapter, Outcome
+from marl_runtime.envs.adapters.base import Adapter, StepResult
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.envs.values import Mismatch, detached, idle_value
 
@@ -25,7 +25,7 @@ class AECAdapter(Adapter):
     def movers(self) -> Sequence[AgentID]:
         return [self.env.agent_selection] if self.live else []
 
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
+    def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult:
         quirks.forget_last_episode(self.env)
         self._reset(seed, options)
         self.live, self._ledger = [], RewardLedger(self.env)
@@ -33,7 +33,7 @@ class AECAdapter(Adapter):
         outcome = self._go_to_next_move()
         return self._begin(self.live, outcome.obs, outcome.infos)
 
-    def step(self, actions: dict[AgentID, Any]) -> Outcome:
+    def step(self, actions: dict[AgentID, Any]) -> StepResult:
         self._move(actions[self.env.agent_selection])
         outcome = self._go_to_next_move()
         self.reward_disagreement = self.reward_disagreement or self._ledger.disagreement
@@ -60,7 +60,7 @@ class AECAdapter(Adapter):
         self.env.step(action)
         self._ledger.after_move(agent, is_dismissal=action is None)
 
-    def _go_to_next_move(self) -> Outcome:
+    def _go_to_next_move(self) -> StepResult:
         """Dismiss ended agents until a live one is selected."""
         env = self.env
         obs, infos, terminations, truncations = {}, {}, {}, {}
@@ -87,4 +87,4 @@ class AECAdapter(Adapter):
         obs = {agent: seen for agent, seen in obs.items() if seen is not None}
         self._seen.update(obs)
         present, terminated, truncated = self._call_roll(env.agents, obs, terminations, truncations)
-        return Outcome(present, obs, infos, terminated=terminated, truncated=truncated)
+        return StepResult(present, obs, infos, terminated=terminated, truncated=truncated)

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
+from marl_runtime.envs.adapters.older_code import current_space, resetter
 from marl_runtime.envs.contract import AgentID
-from marl_runtime.envs.older_code import current_space, resetter
 from marl_runtime.envs.values import Mismatch, describe
 
 ByAgent = Mapping[AgentID, Any]
@@ -21,7 +21,7 @@ _DEPRECATED_SPACE_METHODS = [
 ]
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """What one env returned, and which agents that is about. The dicts may hold other keys too."""
 
     present: Sequence[AgentID]
@@ -86,10 +86,10 @@ class Adapter(ABC):
             return self._space("observation_space", agent), self._space("action_space", agent)
 
     @abstractmethod
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome: ...
+    def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult: ...
 
     @abstractmethod
-    def step(self, actions: dict[AgentID, Any]) -> Outcome: ...
+    def step(self, actions: dict[AgentID, Any]) -> StepResult: ...
 
     def _declared_common_reward(self) -> bool | None:
         for layer in (self.env, getattr(self.env, "unwrapped", None)):
@@ -114,11 +114,11 @@ class Adapter(ABC):
             raise Mismatch(f"a method {name}(agent) that knows agent {agent!r}", describe(given))
         return current_space(given)
 
-    def _begin(self, listed: Sequence[AgentID], obs: ByAgent, infos: ByAgent) -> Outcome:
+    def _begin(self, listed: Sequence[AgentID], obs: ByAgent, infos: ByAgent) -> StepResult:
         self.live, self._gone = list(listed), set()
         if not self.live:
             raise Mismatch("at least one agent in env.agents after reset()", "none")
-        return Outcome(self.live, obs, infos)
+        return StepResult(self.live, obs, infos)
 
     def _call_roll(
         self, listed: Sequence[AgentID], obs: ByAgent, terminations: ByAgent, truncations: ByAgent

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space
 
 from marl_runtime.envs.adapters.base import Adapter
+from marl_runtime.envs.adapters.older_code import current_space
 from marl_runtime.envs.contract import AgentID
-from marl_runtime.envs.older_code import current_space
 from marl_runtime.envs.values import Mismatch, describe
 
 

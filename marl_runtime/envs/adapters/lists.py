@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from marl_runtime.envs.adapters.base import Outcome
+from marl_runtime.envs.adapters.base import StepResult
 from marl_runtime.envs.adapters.indexed import IndexedAdapter
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.envs.particles.picture import draw_world
@@ -27,15 +27,15 @@ class ListAdapter(IndexedAdapter):
     def time_limit(self) -> int | None:
         return min(filter(None, (self._cut, own_time_limit(self.env))), default=None)
 
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
+    def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult:
         obs, info = self._restart(seed, options)
         return self._begin(self.possible_agents, self._each(obs, "observation"), self._infos(info))
 
-    def step(self, actions: dict[AgentID, Any]) -> Outcome:
+    def step(self, actions: dict[AgentID, Any]) -> StepResult:
         obs, reward, terminated, truncated, info = self._play(list(actions.values()))
         agents = self.live
         terminations, truncations = (self._numbers(flag, "flag") for flag in (terminated, truncated))
-        outcome = Outcome(
+        outcome = StepResult(
             agents, self._each(obs, "observation"), self._infos(info), self._numbers(reward, "reward")
         )
         is_done = all(terminations[agent] or truncations[agent] for agent in agents)

@@ -5,8 +5,8 @@ from typing import Any
 
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
-from marl_runtime.envs import quirks
-from marl_runtime.envs.adapters.base import Adapter, Outcome, plain_action
+from marl_runtime.envs.adapters import quirks
+from marl_runtime.envs.adapters.base import Adapter, StepResult, plain_action
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.envs.values import Mismatch, describe, idle_value
 
@@ -33,7 +33,7 @@ class ParallelAdapter(Adapter):
     def time_limit(self) -> int | None:
         return None if self.turn_based else quirks.known_time_limit(self.env)
 
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
+    def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult:
         quirks.forget_last_episode(self.env)
         result = self._reset(seed, options)
         if isinstance(result, Mapping):
@@ -42,7 +42,7 @@ class ParallelAdapter(Adapter):
             raise Mismatch("reset() to return two dicts, (observations, infos)", describe(result))
         return self._begin(self.env.agents, *result)
 
-    def step(self, actions: dict[AgentID, Any]) -> Outcome:
+    def step(self, actions: dict[AgentID, Any]) -> StepResult:
         if self._gone or self.turn_based:
             # Some envs look up the action of every listed agent, even one that has ended or is off turn.
             for agent in self.env.agents:
@@ -55,7 +55,7 @@ class ParallelAdapter(Adapter):
         if _EVERYONE in terminations:
             terminations, truncations = self._for_everyone(terminations), self._for_everyone(truncations)
         present, terminated, truncated = self._call_roll(self.env.agents, obs, terminations, truncations)
-        return Outcome(present, obs, infos, rewards, terminated, truncated)
+        return StepResult(present, obs, infos, rewards, terminated, truncated)
 
     def _for_everyone(self, flags: Mapping[AgentID, Any]) -> Mapping[AgentID, Any]:
         return dict.fromkeys([*self.live, *self.env.agents], True) if flags.get(_EVERYONE) else flags

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from marl_runtime.envs import quirks
-from marl_runtime.envs.adapters.base import Outcome
+from marl_runtime.envs.adapters import quirks
+from marl_runtime.envs.adapters.base import StepResult
 from marl_runtime.envs.adapters.indexed import IndexedAdapter
 from marl_runtime.envs.contract import AgentID
 from marl_runtime.envs.masks import MASK_KEY
@@ -64,12 +64,12 @@ class SMACAdapter(IndexedAdapter):
     def state(self) -> Any:
         return self._game.get_state()
 
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
+    def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult:
         self._restart(seed, options)
         obs, infos, living = self._look({})
         return self._begin(living or self.possible_agents, obs, infos)
 
-    def step(self, actions: dict[AgentID, Any]) -> Outcome:
+    def step(self, actions: dict[AgentID, Any]) -> StepResult:
         numbers = [actions.get(agent, _NO_OP) for agent in self._spaces]
         # PyMARL's envs are given an array, and Gymnasium's plain numbers.
         result = self.env.step(numbers if isinstance(self.env, gymnasium.Env) else np.array(numbers))
@@ -83,7 +83,7 @@ class SMACAdapter(IndexedAdapter):
         else:
             # The episode lasts until the env says that it is over, even if nobody is left.
             roll = self._call_roll(living or self.live, obs, {}, {})
-        return Outcome(roll[0], obs, infos, self._each_or_all(reward, "reward"), *roll[1:])
+        return StepResult(roll[0], obs, infos, self._each_or_all(reward, "reward"), *roll[1:])
 
     def _read(self, result: Any) -> tuple[Any, bool, bool, Mapping[str, Any]]:
         """The reward, whether the episode has truly ended, whether its time is up, and the info."""

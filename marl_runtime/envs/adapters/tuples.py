@@ -4,11 +4,11 @@ from typing import Any
 
 from gymnasium import spaces
 
-from marl_runtime.envs import quirks
-from marl_runtime.envs.adapters.base import Outcome, plain_action
+from marl_runtime.envs.adapters import quirks
+from marl_runtime.envs.adapters.base import StepResult, plain_action
 from marl_runtime.envs.adapters.indexed import IndexedAdapter
+from marl_runtime.envs.adapters.older_code import current_space
 from marl_runtime.envs.contract import AgentID
-from marl_runtime.envs.older_code import current_space
 from marl_runtime.envs.values import idle_value
 from marl_runtime.errors import UsageError
 
@@ -29,12 +29,12 @@ class TupleAdapter(IndexedAdapter):
         limits = quirks.mislabelled_time_limit(self.env), quirks.registered_time_limit(self.env)
         return min(filter(None, limits), default=None)
 
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Outcome:
+    def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult:
         quirks.forget_last_episode(self.env)
         obs, info = self._restart(seed, options)
         return self._begin(self.possible_agents, self._each(obs, "observation"), self._infos(info))
 
-    def step(self, actions: dict[AgentID, Any]) -> Outcome:
+    def step(self, actions: dict[AgentID, Any]) -> StepResult:
         obs, reward, terminated, truncated, info = self._advance(tuple((self._idle | actions).values()))
         obs, rewards = self._each(obs, "observation"), self._each_or_all(reward, "reward")
         terminations, truncations = (self._each_or_all(flag, "flag") for flag in (terminated, truncated))
@@ -42,4 +42,4 @@ class TupleAdapter(IndexedAdapter):
         if at_limit and not quirks.solved_on_last_step(self.env):
             terminations, truncations = {}, terminations
         present, *ends = self._call_roll(self.live, obs, terminations, truncations)
-        return Outcome(present, obs, self._infos(info), rewards, *ends)
+        return StepResult(present, obs, self._infos(info), rewards, *ends)

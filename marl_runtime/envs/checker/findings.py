@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from marl_runtime.envs.adapters.quirks import SHORTEST_TIME_LIMIT
 from marl_runtime.envs.checker.trial import Trial
 from marl_runtime.envs.contract import EnvSpec
-from marl_runtime.envs.quirks import SHORTEST_TIME_LIMIT
 from marl_runtime.envs.wording import name_agents
 
 _LEAST_EPISODES_AT_A_LIMIT = 3

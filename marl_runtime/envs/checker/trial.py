@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_runtime.envs.contract import AgentID, Frame, Step, VectorEnv
-from marl_runtime.envs.history import fingerprint
 from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.envs.trees import leaves
 from marl_runtime.envs.values import split
+from marl_runtime.envs.vector.action_log import fingerprint
 
 
 class Trial:

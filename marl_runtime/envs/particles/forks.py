@@ -8,10 +8,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from marl_runtime.envs.older_code import with_stand_ins
-from marl_runtime.envs.references import load_reference
-from marl_runtime.envs.user_code import holding_code
+from marl_runtime.envs.adapters.older_code import with_stand_ins
 from marl_runtime.errors import UsageError
+from marl_runtime.references.holding import holding_code
+from marl_runtime.references.loading import load_reference
 
 Parse = Callable[[ArgumentParser], Namespace]
 _BUILDER = "MPE_[eE]nv.py"

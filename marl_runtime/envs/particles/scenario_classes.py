@@ -15,9 +15,9 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from marl_runtime.envs.adapters.lists import own_time_limit
 from marl_runtime.envs.particles.arguments import USUAL_LENGTH, Arguments
 from marl_runtime.envs.particles.forks import Fork
-from marl_runtime.envs.references import load_reference
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import UsageError, unknown_name
+from marl_runtime.references.loading import load_reference
 
 Form = Literal["marlbenchmark", "openai", "mpe2"]
 _USUAL_LOCAL_RATIO = 0.5

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import Space
 
-from marl_runtime.envs.carried import Carrier, warn_of_lost_state
 from marl_runtime.envs.contract import AgentID, Frame, Infos, Step, VectorEnv
 from marl_runtime.envs.trees import Tree, leaf_spaces, map_tree, nest
 from marl_runtime.envs.values import LEAF_SPACES, Mismatch, as_numbers, cast, describe, layout, require, split
+from marl_runtime.envs.vector.carried import Carrier, warn_of_lost_state
 from marl_runtime.errors import EnvError, UsageError
 
 Agents: TypeAlias = Iterable[AgentID] | None

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
-from marl_runtime.experiments.reports.groups import Group, Task
+from marl_runtime.experiments.reports.groups import RunGroup, Task
 from marl_runtime.experiments.reports.statistics import curve
 from marl_runtime.experiments.reports.styles import Style
 
@@ -55,10 +55,10 @@ Styles = Mapping[str, Style]
 
 class Panel(NamedTuple):
     title: str
-    groups: Sequence[Group]
+    groups: Sequence[RunGroup]
     metric: str
     axis: str
-    behind: Sequence[Group] = ()
+    behind: Sequence[RunGroup] = ()
     """Drawn in grey, for comparison."""
 
 
@@ -176,7 +176,7 @@ def _line(style: Style) -> dict[str, Any]:
     return {"color": style.colour, "linewidth": 1.4, "linestyle": (0, style.dashes) if style.dashes else "-"}
 
 
-def _caveat(group: Group) -> str:
+def _caveat(group: RunGroup) -> str:
     return " (unfinished)" * (not group.is_finished) + " (training)" * (not group.prefix)
 
 

@@ -22,7 +22,7 @@ _MOST_KEYS_IN_FULL = 3
 
 
 @dataclass(eq=False)
-class Group:
+class RunGroup:
     """Runs that differ only in their seed."""
 
     label: str
@@ -88,7 +88,7 @@ class Task:
     """A scenario with its options."""
 
     title: str
-    groups: list[Group]
+    groups: list[RunGroup]
     """Highest final return first."""
 
     @property
@@ -133,7 +133,7 @@ def _titles(settings: Sequence[Settings]) -> list[str]:
     ]
 
 
-def _groups(runs: Sequence[LoggedRun]) -> list[Group]:
+def _groups(runs: Sequence[LoggedRun]) -> list[RunGroup]:
     def compared(run: LoggedRun) -> Hashable:
         return frozenset(item for item in run.settings.items() if item[0] not in _NOT_COMPARED)
 
@@ -163,8 +163,8 @@ def _telling_keys(settings: Sequence[Settings]) -> list[str]:
     return chosen
 
 
-def _group(label: str, runs: Sequence[LoggedRun]) -> Group:
-    group = Group(label, [], [])
+def _group(label: str, runs: Sequence[LoggedRun]) -> RunGroup:
+    group = RunGroup(label, [], [])
     for same_seed in _partition(runs, lambda run: run.settings["seed"]):
         kept, *repeats = sorted(same_seed, key=lambda run: (not run.is_finished, -run.step))
         group.runs.append(kept)

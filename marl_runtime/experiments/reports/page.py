@@ -9,7 +9,7 @@ import numpy as np
 
 from marl_runtime.experiments.reports.assets import SCRIPT, STYLE
 from marl_runtime.experiments.reports.figures import MOST_DRAWN, Panel, Styles, curves_figure, saved
-from marl_runtime.experiments.reports.groups import Group, Task, differing_keys
+from marl_runtime.experiments.reports.groups import RunGroup, Task, differing_keys
 from marl_runtime.experiments.reports.panels import agent_panels, group_panels, logged_kinds
 from marl_runtime.experiments.reports.runs import ACTIONS, AXES
 from marl_runtime.experiments.reports.statistics import Estimate
@@ -191,7 +191,7 @@ def _table(head: str, rows: Iterable[str]) -> str:
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
-def _flags(group: Group) -> str:
+def _flags(group: RunGroup) -> str:
     flags = {
         "unfinished": not group.is_finished,
         f"{len(group.counted)} of {len(group.runs)} seeds": len(group.counted) < len(group.runs),

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from marl_runtime.config.files import read_settings
 from marl_runtime.errors import RunError
 from marl_runtime.experiments.saved_runs import comparable_settings
-from marl_runtime.training.config_file import read_settings
-from marl_runtime.training.metrics import read_metrics
-from marl_runtime.training.run_folder import RunFolder, reading
+from marl_runtime.runs.folder import RunFolder, reading
+from marl_runtime.runs.metrics import read_metrics
 
 AXES = ("step", "seconds")
 ACTIONS = ("greedy", "sampled")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from marl_runtime.experiments.reports.groups import Group, Task, differing_keys
+from marl_runtime.experiments.reports.groups import RunGroup, Task, differing_keys
 from marl_runtime.experiments.reports.runs import ACTIONS, LoggedRun
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -32,19 +32,19 @@ def runs_csv(tasks: Sequence[Task]) -> bytes:
     return _csv(rows)
 
 
-def runs_of(task: Task) -> Iterator[tuple[Group, LoggedRun]]:
+def runs_of(task: Task) -> Iterator[tuple[RunGroup, LoggedRun]]:
     return ((group, run) for group in task.groups for run in (*group.runs, *group.repeats))
 
 
-def state_of(run: LoggedRun, group: Group) -> str:
+def state_of(run: LoggedRun, group: RunGroup) -> str:
     return "repeated seed" if run in group.repeats else "finished" if run.is_finished else "unfinished"
 
 
-def source_of(group: Group) -> str:
+def source_of(group: RunGroup) -> str:
     return "evaluation" if group.prefix else "training"
 
 
-def _summary_row(task: Task, group: Group) -> dict[str, Any]:
+def _summary_row(task: Task, group: RunGroup) -> dict[str, Any]:
     row = {"scenario": task.title, "group": group.label, "seeds": len(group.counted), "runs": len(group.runs)}
     row |= {"finished": group.is_finished, "steps": round(group.steps), "seconds": round(group.seconds, 3)}
     row["source"] = source_of(group)

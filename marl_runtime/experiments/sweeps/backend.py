@@ -21,7 +21,7 @@ class Event(NamedTuple):
     """Why it may have ended early, for a run that could not say so itself."""
 
 
-class Backend(Protocol):
+class Scheduler(Protocol):
     def start(self, jobs: Sequence[Job]) -> None: ...
 
     def poll(self) -> list[Event]:

@@ -9,14 +9,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from marl_runtime.config.files import read_config, with_options_read
+from marl_runtime.config.layers import Config, RunSettings, anchored, make_config
+from marl_runtime.config.literals import is_literal, with_literals
+from marl_runtime.config.overrides import assign
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import file_names
 from marl_runtime.experiments.saved_runs import value_text
-from marl_runtime.training.algorithms import AGENT_KEYS, algorithm_name
-from marl_runtime.training.config import Config, RunSettings, anchored, make_config
-from marl_runtime.training.config_file import read_config, with_options_read
-from marl_runtime.training.literals import is_literal, with_literals
-from marl_runtime.training.overrides import assign
+from marl_runtime.learners.registry import AGENT_KEYS, algorithm_name
 
 Key = tuple[str, ...]
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from marl_runtime.envs.user_code import HeldCode, holding_code
+from marl_runtime.config.files import read_settings, resolved_config
+from marl_runtime.config.layers import Config, RunSettings
+from marl_runtime.config.plan import make_plan
 from marl_runtime.errors import EnvError, MarlError, RunError, UsageError
 from marl_runtime.experiments.saved_runs import NO_BEARING_ON_RESULTS, comparable_settings
 from marl_runtime.experiments.sweeps.grid import Grid, blaming
-from marl_runtime.training.code_record import CodeRecord, changed_code_error
-from marl_runtime.training.config import Config, RunSettings
-from marl_runtime.training.config_file import read_settings, resolved_config
-from marl_runtime.training.origins import named_code
-from marl_runtime.training.run_folder import RunFolder
-from marl_runtime.training.setup import make_plan
+from marl_runtime.references.holding import HeldCode, holding_code
+from marl_runtime.runs.code_record import CodeRecord, changed_code_error
+from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.origins import named_code
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")} | {
     "VECLIB_MAXIMUM_THREADS": "1"

@@ -18,8 +18,8 @@ from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import digest, make_folder
 from marl_runtime.experiments.sweeps.backend import Event, raised_stops, write_output_to_log
 from marl_runtime.experiments.sweeps.jobs import ONE_THREAD, Job, carry_out
+from marl_runtime.runs.folder import write_text
 from marl_runtime.signals import as_stop
-from marl_runtime.training.run_folder import write_text
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1,001.
 _QUICKEST_POLL, _SLOWEST_POLL = 1.0, 30.0

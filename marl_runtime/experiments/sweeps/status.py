@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 
 from marl_runtime.experiments.sweeps.jobs import Job, last_bytes
-from marl_runtime.training.run_folder import RunFolder
+from marl_runtime.runs.folder import RunFolder
 
 _STATES = ("finished", "failed", "running", "waiting")
 _MOST_BARS = 16

@@ -11,16 +11,16 @@ from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import RunError, UsageError
 from marl_runtime.experiments.outputs import file_name, make_folder
 from marl_runtime.experiments.saved_runs import Folder
-from marl_runtime.experiments.sweeps.backend import Backend, Event, raised_stops
+from marl_runtime.experiments.sweeps.backend import Event, Scheduler, raised_stops
 from marl_runtime.experiments.sweeps.grid import read_grid
 from marl_runtime.experiments.sweeps.jobs import Job, is_finished, logged_error, plan_jobs, require_same_code
 from marl_runtime.experiments.sweeps.local import LocalBackend
 from marl_runtime.experiments.sweeps.slurm import SlurmBackend
 from marl_runtime.experiments.sweeps.status import Status
 from marl_runtime.machine import usable_cores
+from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.locks import locked
 from marl_runtime.terminal import text_console
-from marl_runtime.training.locks import locked
-from marl_runtime.training.run_folder import RunFolder
 
 _MOST_FAILURES_LISTED = 20
 
@@ -58,7 +58,7 @@ def run_sweep(
     cores = usable_cores() if cores is None else check_whole_number("cores", cores, 1)
     grid, console = read_grid(path, trust), text_console(quiet)
     with raised_stops("The runs have saved. Run the sweep again to go on."), ExitStack() as stack:
-        backend: Backend | None = SlurmBackend(folder.resolve(), grid.slurm) if slurm else None
+        backend: Scheduler | None = SlurmBackend(folder.resolve(), grid.slurm) if slurm else None
         if not dry_run:
             backend = stack.enter_context(closing(backend or LocalBackend(cores)))
         jobs = plan_jobs(grid, folder.resolve(), trust, accept_code_changes)
@@ -84,7 +84,7 @@ def run_sweep(
     return [job.path for job in jobs]
 
 
-def _see_through(jobs: Sequence[Job], backend: Backend, status: Status, console: Console) -> None:
+def _see_through(jobs: Sequence[Job], backend: Scheduler, status: Status, console: Console) -> None:
     left, failures = len(jobs), []
     with status:
         backend.start(jobs)

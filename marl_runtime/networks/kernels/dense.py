@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl_runtime.compiling import compiled
+from marl_runtime.compiled import compiled
 from marl_runtime.networks.kernels.functions import ONE, ZERO, tanh
 from marl_runtime.networks.kernels.products import add_gradients, multiply, pack, pack_transposed
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from marl_runtime.compiling import compiled
+from marl_runtime.compiled import compiled
 
 ZERO, HALF, ONE, _SATURATED = map(np.float32, (0.0, 0.5, 1.0, 9.0))
 

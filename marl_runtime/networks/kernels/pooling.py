@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl_runtime.compiling import compiled
+from marl_runtime.compiled import compiled
 
 
 @compiled

@@ -1,0 +1,159 @@
+"""A run's config: settings of the whole run, and layered rules for its agents. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from marl_runtime.errors import UsageError, unknown_name
+from marl_runtime.learners.registry import AGENT_KEYS, algorithm_name
+from marl_runtime.learners.settings import Auto, Count, Positive, Rate
+from marl_runtime.networks.settings import ANY_CASE, Settings
+from marl_runtime.references.loading import absolute_reference
+from marl_runtime.references.objects import reference_to
+from marl_runtime.runs.origins import FOLDER_KEYS, ORIGIN, REFERENCE_KEYS
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class RunSettings(Settings):
+    scenario: str
+    """What to train on, named in any way that `make_vec_env` takes."""
+    steps: Annotated[Positive, Field(le=10**13)] = 1_000_000
+    """Env steps to train for, summed over envs, and rounded up to a whole step of all of them."""
+    seed: Annotated[Count, Field(lt=2**63)] = 0
+    """Decides everything that is random in training."""
+    num_envs: Positive | Auto = "auto"
+    """Copies of the env. `"auto"`: 200 compiled or 20 plain ones; 50 or 10 if a learner is off-policy."""
+    workers: Count | Auto = "auto"
+    """Processes that step plain envs. Results do not depend on it."""
+    compiled: bool | Auto = "auto"
+    """Whether to use the compiled MPE; `"auto"` does where it covers the scenario."""
+    timeout: Rate = 0.0
+    """Seconds after which a worker counts as hung; 0 waits for ever."""
+    device: Annotated[str, ANY_CASE, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    """Where networks and buffers live: `"cpu"`, `"cuda"` or `"cuda:N"`."""
+    threads: Annotated[Positive, Field(le=1024)] | Auto = "auto"
+    """Threads that share large PPO updates; `"auto"` takes up to 4. Results do not depend on it."""
+    torch_threads: Annotated[Positive, Field(le=1024)] = 1
+    """Torch's threads inside one operation. They help wide networks, and change the rounding."""
+    log_interval: Positive | Auto = "auto"
+    """Env steps between lines of `metrics.jsonl`; `"auto"` gives 200 lines."""
+    eval_interval: Count | Auto = "auto"
+    """Env steps between evaluations; 0 keeps only the last. `"auto"`: a tenth of the run, at least 25,000."""
+    eval_episodes: Annotated[Count, Field(le=1_000_000)] | Auto = "auto"
+    """Episodes in each evaluation; 0 turns them off. `"auto"`: 1,000 compiled or 20 plain ones."""
+    eval_actions: Annotated[Literal["auto", "greedy", "sampled"], ANY_CASE] = "auto"
+    """How the team plays when it is evaluated or loaded. `"auto"` is greedy where that harms no agent."""
+    checkpoint_seconds: Rate = 30.0
+    """Seconds between checkpoints; 0 saves at every step. Slow saves stretch it, to stay under 2%."""
+    wrapper: str = ""
+    """`module:name` or `file.py:name` of a function that takes the vector env and returns it wrapped."""
+    env: dict[str, Any] = Field(default_factory=dict)
+    """Options for the scenario. TOML has no None, so write the string `"None"`. A tuple is
+    `{ python = "(1, 2)" }`."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Settings for the agents that `pattern` names; for all agents if it is None."""
+
+    pattern: str | None
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Config:
+    run: RunSettings
+    rules: tuple[Rule, ...]
+    """Later rules win."""
+
+
+def validated(kind: type[SettingsT], values: Mapping[str, Any], whose: str = "") -> SettingsT:
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        if key not in values:
+            raise UsageError(
+                f"The setting {key!r}{whose} is missing: {kind.model_fields[key].description}"
+            ) from None
+        reasons = (e["msg"].removeprefix("Value error, ") for e in error.errors() if e["loc"][0] == key)
+        expected = " or ".join(dict.fromkeys(reason.removeprefix("Input should be ") for reason in reasons))
+        raise UsageError(f"Bad setting {key} = {values[key]!r}{whose}. Expected: {expected}.") from None
+
+
+def make_config(*layers: Mapping[str, Any]) -> Config:
+    """Each layer is laid out like a config file, and wins over those before it."""
+    run: dict[str, Any] = {"env": {}}
+    rules = []
+    for layer in layers:
+        values = anchored(layer, Path.cwd())
+        for key in ("format", ORIGIN):  # A run's own config.toml has these.
+            values.pop(key, None)
+        options, tables = _table(values.pop("env", {}), "env"), _table(values.pop("agents", {}), "agents")
+        run["env"] |= {key: None if _is_none(value) else _plain(value) for key, value in options.items()}
+        run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}
+        rules.append(_rule(None, values))
+        rules += [_rule(str(name), _table(table, f"agents.{name}")) for name, table in tables.items()]
+    return Config(validated(RunSettings, run), tuple(rules))
+
+
+def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The layer with objects named, and with paths that exist under `folder` made absolute."""
+    values = dict(layer)
+    for key, value in layer.items():
+        if key == "agents" and isinstance(value, Mapping):
+            values[key] = {n: anchored(t, folder) if isinstance(t, Mapping) else t for n, t in value.items()}
+        elif key in REFERENCE_KEYS and callable(value):
+            values[key] = reference_to(value)
+        elif key in REFERENCE_KEYS and isinstance(value, str):
+            if _exists(folder, value.strip().rpartition(":")[0]):
+                values[key] = absolute_reference(value, folder)
+        elif key in FOLDER_KEYS and value and (isinstance(value, str) or hasattr(value, "__fspath__")):
+            path = Path(value).expanduser()
+            values[key] = str((folder / path).resolve() if _exists(folder, path) else path)
+    return values
+
+
+def _exists(folder: Path, path: str | Path) -> bool:
+    return (folder / Path(path).expanduser()).exists()
+
+
+def _is_none(value: Any) -> bool:
+    return isinstance(value, str) and value == "None"
+
+
+def _plain(value: Any) -> Any:
+    """With Python's numbers for NumPy's, so that a run begins with what it would resume with."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) is dict:
+        return {key: _plain(inner) for key, inner in value.items()}
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+
+
+def _table(value: Any, name: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        example = "[env] num_good = 2" if name == "env" else '[agents."speaker_0"] lr = 3e-4'
+        raise UsageError(f"{name!r} must be a table, as in {example}; found {value!r}.")
+    return dict(value)
+
+
+def _rule(pattern: str | None, values: dict[str, Any]) -> Rule:
+    for key in values:
+        if pattern is not None and key in RunSettings.model_fields:
+            raise UsageError(
+                f"{key!r} is a setting of the whole run, but stands under [agents.{pattern!r}]. "
+                "In a file, move it above the first table."
+            )
+        if key not in AGENT_KEYS:
+            known = AGENT_KEYS if pattern else (*RunSettings.model_fields, "agents", *AGENT_KEYS)
+            error = unknown_name("setting", key, known)
+            raise error if pattern is None else UsageError(f"In [agents.{pattern!r}]: {error}")
+    if "algo" in values:
+        values["algo"] = algorithm_name(values["algo"])
+    return Rule(pattern, values)

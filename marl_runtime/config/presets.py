@@ -1,0 +1,120 @@
+"""Named sets of defaults. They lie over those of the settings classes, and under all that a user writes."""
+
+from typing import Any
+
+from marl_runtime.buffers.columns import observed_numbers
+from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.learners.registry import Algorithm
+from marl_runtime.learners.settings import (
+    ActorCriticSettings,
+    AgentSettings,
+    CriticSettings,
+    DDPGSettings,
+    LearningSettings,
+    PPOSettings,
+    QSettings,
+    ReplaySettings,
+    SACSettings,
+    TD3Settings,
+)
+
+Preset = dict[type[AgentSettings] | type[CriticSettings], dict[str, Any]]
+
+_BATCH_NUMBERS, _LEAST_BATCH = 8_000_000, 32
+
+RECURRENT: Preset = {
+    ReplaySettings: {
+        "batch_size": 800,
+        "updates_per_step": 0.01,
+        "sequence_length": 64,
+        "burn_in": 64,
+        "lr": 3e-3,
+        "tau": 0.08,
+    }
+}
+"""Under every preset. A recurrent update costs more and sees correlated steps, so there are fewer."""
+
+PRESETS: dict[str, Preset] = {
+    "general": {},
+    # Observations near unit scale, dense rewards, short horizons, and agents of a kind that are alike.
+    "mpe": {
+        LearningSettings: {"normalize_obs": False, "agent_id": False, "rnn_horizon": 0, "rnn_skip": True},
+        PPOSettings: {
+            "normalize_rewards": False,
+            "lr": 6e-3,
+            "gamma": 0.92,
+            "gae_lambda": 0.8,
+            "entropy_coef": 0.03,
+            "entropy_decay": True,
+            "chunk_length": 10,
+            "std_lr_factor": 2.0,
+        },
+        ReplaySettings: {
+            "lr": 4e-3,
+            "lr_decay": True,
+            "gamma": 0.9,
+            "tau": 0.1,
+            "buffer_size": 50_000,
+            "batch_size": 800,
+            "updates_per_step": 0.01,
+            "sequence_length": 25,
+            "burn_in": 10,
+        },
+        ActorCriticSettings: {"n_step": 1},
+        TD3Settings: {"twin": "heads"},
+        SACSettings: {"twin": "heads"},
+        QSettings: {"td_lambda": 0.0},
+    },
+    "paper": {
+        LearningSettings: {
+            "normalize_obs": False,
+            "normalize_rewards": False,
+            "bootstrap_time_limits": True,
+            "bound_values": False,
+            "rnn_skip": False,
+            "rnn_horizon": 0,
+            "lr_decay": False,
+        },
+        CriticSettings: {"share_critic": False},
+        PPOSettings: {"bound_penalty": 0.0, "std_lr_factor": 1.0, "value_clip": 0.2, "huber_delta": 10.0},
+        ActorCriticSettings: {"share": False, "n_step": 1, "other_actions": "buffer", "action_blur": 0.0},
+        DDPGSettings: {"output_penalty": 0.0},
+        QSettings: {"td_lambda": 0.0},
+    },
+}
+
+
+def preset_name(written: str, spec: EnvSpec) -> str:
+    return written if written != "auto" else "mpe" if spec.stock_mpe else "general"
+
+
+def preset_values(name: str, algorithm: Algorithm, recurrent: bool) -> dict[str, Any]:
+    return {
+        key: value
+        for each in [RECURRENT] * recurrent + [PRESETS[name]]
+        for family, values in each.items()
+        if issubclass(algorithm.settings, family)
+        for key, value in values.items()
+    } | algorithm.defaults
+
+
+def defaults_in(
+    spec: EnvSpec, name: str, algorithm: Algorithm, recurrent: bool, wrapped: bool
+) -> dict[str, Any]:
+    """The values of the preset `name`, and those that follow from the env."""
+    defaults = preset_values(name, algorithm, recurrent) | {"common_reward": spec.common_reward}
+    if wrapped and name == "mpe":  # A wrapper may change the observations' units.
+        defaults.pop("normalize_obs", None)
+    if issubclass(algorithm.settings, ReplaySettings):
+        # One step may hold large images or very many agents.
+        fitting = max(_BATCH_NUMBERS // observed_numbers(spec), _LEAST_BATCH)
+        usual = defaults.get("batch_size", algorithm.settings.model_fields["batch_size"].default)
+        defaults["batch_size"] = min(usual, fitting)
+    return defaults
+
+
+def named_sides(agents: list[AgentID]) -> dict[AgentID, str]:
+    """Random play seldom shows the sides of a particle world, whose rewards do not cancel. Names do."""
+    return {
+        agent: "adversaries" for agent in agents if "adversary" in str(agent) or str(agent).startswith("eve_")
+    }

@@ -1,0 +1,1 @@
+"""The vector env over plain Python envs, in this process or in workers."""

@@ -1,0 +1,1 @@
+"""Learners that train from a replay buffer."""

@@ -1,0 +1,234 @@
+"""What off-policy learners have in common: exploring, replay, the update schedule and targets."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marl_runtime.buffers.columns import by_column
+from marl_runtime.buffers.frames import FrameReader, Observed, Sources
+from marl_runtime.buffers.replay import Actions, Layout, Replay, Sample
+from marl_runtime.buffers.storage import map_tensors, require_memory
+from marl_runtime.buffers.transitions import Events
+from marl_runtime.envs.contract import AgentID, Frame, Step
+from marl_runtime.envs.trees import Tree
+from marl_runtime.learners.actors import Actors
+from marl_runtime.learners.base import Context, Group, Learner
+from marl_runtime.learners.objective import Objective
+from marl_runtime.learners.off_policy.batches import Batch, make_batch
+from marl_runtime.learners.optimiser import Optimiser, Target
+from marl_runtime.learners.settings import ReplaySettings
+from marl_runtime.networks.policy import Policy
+
+_AUTO_CAPACITY, _AUTO_BYTES = 200_000, 2**30
+_UNIT_BYTES, _RECURRENT_UNIT_BYTES = 16, 64
+_UPDATES_PER_RANGE_CHECK = 100
+_TRACKED_AT_ONCE = 16  # Once there are statistics, adding each frame by itself is not worth its cost.
+
+ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
+
+
+class OffPolicy(Learner, Generic[ReplaySettingsT]):
+    MIXES = False
+    """The learner fits one value for the whole team."""
+
+    def __init__(
+        self,
+        groups: Sequence[Group[ReplaySettingsT]],
+        context: Context,
+        reader: FrameReader,
+        central: Sequence[bool],
+        n_step: int = 1,
+        td_lambda: float = 0.0,
+    ) -> None:
+        """`central` is as for `Objective`."""
+        super().__init__(context)
+        self.groups, self.reader, self.settings = groups, reader, groups[0].settings
+        self.actors = Actors(groups, reader, context)
+        self._n_step, self._td_lambda, self._is_central = n_step, td_lambda, any(central)
+        self._is_recurrent = any(group.settings.recurrent for group in groups)
+        as_one = self.MIXES or (self.settings.common_reward and all(central))
+        self.objective = Objective(groups, reader, context, central, as_one)
+        self.replay = self._make_replay(self.settings.buffer_size)
+        self.optimisers = [Optimiser(group.policy, group.settings) for group in groups]
+        self.targets: list[Target] = []
+        """Every target network; `soft_update_targets` moves them."""
+        self.parts |= {"actors": self.actors, "replay": self.replay, "objective": self.objective}
+        self.parts |= {f"policy {index}": part for index, part in enumerate(self.optimisers)}
+        self._tracks = any(group.settings.normalize_obs for group in groups)
+        self._taken: tuple[Frame, Observed, tuple[Tensor, ...]]
+        self._others_actions: Sources = ()
+
+    @abstractmethod
+    def explore(self, group: Group[ReplaySettingsT], outputs: Tensor) -> Tensor:
+        """The action to take, unless a random one replaces it."""
+
+    @abstractmethod
+    def update(self, batch: Batch) -> Tensor:
+        """One gradient step. Returns the size of each step's value error, (T, B)."""
+
+    def track(self, observed: Observed) -> None:
+        """Add some frames to the observation statistics."""
+        for group, obs, columns in zip(self.groups, observed.sources, self.reader.columns, strict=False):
+            group.policy.inputs.track([obs], [observed.acting[..., columns]])
+
+    def add_target(self, network: Any, optimiser: Optimiser) -> Any:
+        target = Target(network, optimiser)
+        self.parts[f"target {len(self.targets)}"] = target
+        self.targets.append(target)
+        return target.network
+
+    def add_policy_targets(self) -> list[Policy]:
+        pairs = zip(self.groups, self.optimisers, strict=True)
+        return [self.add_target(group.policy, optimiser) for group, optimiser in pairs]
+
+    def soft_update_targets(self, policy_updates: int) -> None:
+        if policy_updates % self.settings.target_interval == 0:
+            for target in self.targets:
+                target.soft_update(self.settings.tau)
+
+    def outputs(self, index: int, policy: Policy, batch: Batch, frames: slice) -> Tensor:
+        """What `policy` outputs for group `index` on some of a batch's frames."""
+        run = slice(frames.stop) if policy.settings.recurrent else frames
+        obs, mask = map_tensors(
+            lambda x: x[run], (batch.observed.sources[index], batch.observed.masks[index])
+        )
+        outputs, _ = policy(obs, mask, batch.history(run, self.reader.columns[index]))
+        return outputs if run == frames else outputs[frames.start :]
+
+    def log_values(self, values: Tensor, batch: Batch, slack: Tensor | float = 0.0) -> None:
+        """Of the buffer's actions, (T, B, C), in scaled units."""
+        means = self.objective.real_means(values, batch.backup.fitted)
+        if self.updates % _UPDATES_PER_RANGE_CHECK == 0:
+            self.objective.warn_if_out_of_range(means, slack)
+        for group, columns in zip(self.groups, self.reader.columns, strict=True):
+            self.log(group, value=means[0] if len(means) == 1 else means[columns].mean())
+
+    def start(self, frame: Frame) -> None:
+        self.objective.scaler.forget()
+        self.actors.forget_all()
+        self.replay.start(self.reader.read(frame))
+
+    @torch.inference_mode()
+    def act(self, frame: Frame) -> dict[AgentID, Tree]:
+        observed, actions = self.reader.read(frame), []
+        for group, outputs in zip(self.groups, self.actors.outputs(observed), strict=True):
+            at_random = torch.rand(*outputs.shape[:2], 1).numpy() < self.epsilon(group.settings)
+            count, head = np.count_nonzero(at_random), group.policy.head
+            action = head.uniform(outputs) if count == at_random.size else self.explore(group, outputs)
+            if 0 < count < at_random.size:
+                action = torch.where(self.reader.tensor(at_random), head.uniform(outputs), action)
+            actions.append(action)
+        self._taken = frame, observed, tuple(actions)
+        return self.actors.for_env(actions)
+
+    def epsilon(self, settings: ReplaySettings) -> float:
+        if self.steps < settings.warmup_steps:
+            return 1.0
+        fallen = min(self.steps / max(settings.epsilon_steps, 1), 1)
+        return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
+
+    def see_actions(self, actions: Mapping[AgentID, Tree]) -> None:
+        self._others_actions = self.reader.others_actions(self._taken[0], actions)
+
+    def observe(self, step: Step) -> None:
+        reader, (frame, observed, actions) = self.reader, self._taken
+        if self._tracks and not self.updates:
+            self.track(observed._replace(sources=observed.sources + self._others_actions))
+        elif self._tracks and self.steps // self.context.num_envs % _TRACKED_AT_ONCE == 0:
+            self.track(self.replay.latest(_TRACKED_AT_ONCE))
+        reached, present = reader.read(step.reached), by_column(step.reached.alive, reader.agents)
+        if step.current is not step.reached:
+            present &= ~by_column(step.terminations, reader.agents)
+            reached = reached._replace(alive=reader.tensor(present))
+        events = self._events(frame, step, present)
+        lived = events.acted | self.settings.common_reward
+        self.objective.scaler.age(lived[None], events.terminated[None], events.truncated[None])
+        taken = Actions(actions, self._others_actions)
+        self.replay.add(taken, events, reached, step.ended, reader.read(step.current))
+        self.actors.forget_ended(step)
+        due = -self._updates_due()
+        super().observe(step)
+        due += self._updates_due()
+        for _ in range(0 if not due or self.replay.windows.is_empty else due):
+            self._learn()
+
+    def _events(self, frame: Frame, step: Step, present: np.ndarray) -> Events:
+        """What the step did to each of the objective's columns."""
+        rewards, team_truncated = self.objective.observe(frame, step)
+        acted, acts_next, terminated, truncated = (
+            by_column(flags, self.reader.agents)
+            for flags in (frame.acting, step.reached.acting, step.terminations, step.truncations)
+        )
+        if self.MIXES:
+            rewards = rewards.mean(-1, np.float64, keepdims=True)
+            acted, acts_next, present = np.any([acted, acts_next, present], axis=-1, keepdims=True)
+            terminated, truncated = acted & ~present, present & ~acts_next
+        elif self.objective.as_one:
+            # A central critic goes on valuing the team's reward for an agent that is gone.
+            rewards = rewards[:, :1]
+            acted = acts_next = present = np.ones_like(team_truncated)
+        if self.settings.common_reward:
+            truncated = np.broadcast_to(team_truncated, acted.shape)
+            terminated = step.ended[:, None] & ~truncated
+        return Events(acted, rewards, terminated, truncated, present, acts_next)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"capacity": self.replay.capacity}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """An automatic capacity follows from how steps are stored, so the ring keeps the one that it had."""
+        if self.settings.buffer_size == "auto" and state["capacity"] != self.replay.capacity:
+            self.parts["replay"] = self.replay = self._make_replay(state["capacity"])
+        super().load_state_dict(state)
+
+    def sample(self) -> tuple[Batch, Sample]:
+        settings = self.settings
+        count = math.ceil(settings.batch_size / self.replay.windows.usual_length)
+        sample = self.replay.sample(count, self._n_step, self._is_central, self._is_recurrent)
+        batch = make_batch(sample, self.objective, self.reader, self._td_lambda, self.context.spec.turn_based)
+        if settings.prioritized:
+            beta = settings.priority_beta + self.progress * (1 - settings.priority_beta)
+            weights = (sample.drawn.priorities.min() / sample.drawn.priorities) ** beta
+            batch = batch._replace(importance=self.reader.tensor(weights.astype(np.float32)[:, None]))
+        return batch, sample
+
+    def _updates_due(self) -> int:
+        settings = self.settings
+        return int(max(self.steps - settings.warmup_steps, 0) * settings.updates_per_step + 1e-6)
+
+    def _learn(self) -> None:
+        batch, sample = self.sample()
+        self.updates += 1
+        with torch.enable_grad():
+            errors = self.update(batch)
+        if self.settings.prioritized:
+            settings, sizes = self.settings, errors.cpu().double().numpy()
+            mean, share = sizes.sum(0) / sample.drawn.learn.sum(0), settings.priority_max_weight
+            mixed = share * sizes.max(0) + (1 - share) * mean + settings.priority_eps
+            self.replay.windows.prioritise(sample.drawn.firsts, mixed**settings.priority_alpha)
+
+    def _make_replay(self, capacity: int | Literal["auto"]) -> Replay:
+        settings, limit = self.settings, self.context.spec.max_steps or math.inf
+        reader = self.reader
+        actions = Actions(self.actors.blank_actions(), reader.blank_sources(reader.action_sources))
+        layout = Layout(reader.blank()[0], actions, reader.columns, self.objective.columns)
+        if capacity == "auto":
+            capacity = min(_AUTO_CAPACITY, _AUTO_BYTES // layout.bytes_per_step)
+        self._require_room_for_batch(layout.bytes_per_step)
+        length = int(min(settings.sequence_length, limit)) if self._is_recurrent or self._td_lambda else 1
+        shape = self.context.num_envs, length, settings.burn_in if self._is_recurrent else 0
+        return Replay(layout, capacity, *shape, settings.gamma, settings.common_reward)
+
+    def _require_room_for_batch(self, step_bytes: int) -> None:
+        """An update holds its steps, what they reached, and each hidden unit in several passes."""
+        units = sum(len(group.agents) * sum(group.settings.hidden) for group in self.groups)
+        steps = self.settings.batch_size
+        size = steps * (
+            2 * step_bytes + units * (_RECURRENT_UNIT_BYTES if self._is_recurrent else _UNIT_BYTES)
+        )
+        require_memory(size, self.context.device, f"A batch of {steps:,} steps", "Lower batch_size.")

@@ -1,0 +1,1 @@
+"""Learners that train on the rollout that their policies have just played."""

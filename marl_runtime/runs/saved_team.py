@@ -1,0 +1,128 @@
+"""A team in a run folder: its description in `run.json`, and its weights in `policies/`."""
+
+import os
+from dataclasses import asdict
+from importlib.metadata import version
+from platform import python_version
+from typing import Any
+
+import torch
+
+import marl_runtime
+from marl_runtime.envs.contract import VectorEnv
+from marl_runtime.references.loading import load_reference
+from marl_runtime.errors import RunError, UsageError
+from marl_runtime.networks.policy import Policy
+from marl_runtime.networks.settings import NetworkSettings
+from marl_runtime.learners.registry import ALGORITHMS
+from marl_runtime.runs.code_record import CodeRecord
+from marl_runtime.runs.migrations import FORMAT, format_1
+from marl_runtime.runs.opening import opened
+from marl_runtime.runs.origins import named_code
+from marl_runtime.runs.folder import RunFolder, reading
+from marl_runtime.runs.spaces_json import space_from_json, space_to_json
+from marl_runtime.learners.team import Manner, Member, Team
+from marl_runtime.runs.tensor_files import read_tensors, write_tensors
+
+_LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": python_version(), "marl-runtime": marl_runtime.__version__} | {
+        x: version(x) for x in _LIBRARIES
+    }
+
+
+def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
+    spec = env.spec
+    return {
+        "format": FORMAT,
+        "libraries": library_versions(),
+        "env": {
+            "name": spec.name,
+            "agents": [str(agent) for agent in spec.agents],
+            "masked_agents": [str(agent) for agent in spec.agents if agent in spec.masked_agents],
+            "turn_based": spec.turn_based,
+            "compiled": spec.compiled,
+            "workers": env.workers,
+        },
+        "members": [_describe(member) for member in team.members],
+    }
+
+
+def save_policies(folder: RunFolder, which: str, weights: dict[str, Any], manner: Manner) -> None:
+    write_tensors(folder.policy(which), weights, manner=asdict(manner))
+
+
+def load_team(run: str | os.PathLike[str], which: str = "last", *, trust: bool = False) -> Team:
+    """The team of a run, on the CPU, with its agents named by text. `which` is "last" or "best"."""
+    with opened(run, trust) as saved:
+        team, _ = read_team(saved.folder, which)
+        references = [x for x in named_code(saved.folder.read_description()) if _can_be_loaded(x[1])]
+        now = CodeRecord.of(saved.code, references)
+        saved.warn_of(saved.recorded_code().limited_to(now).changes(now))
+    return team
+
+
+def read_team(folder: RunFolder, which: str) -> tuple[Team, Manner]:
+    """The same for a run that has been `opened`. The team acts in the manner that it was evaluated in."""
+    team, path = described_team(folder), folder.policy(which)
+    if not path.exists():
+        raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
+    weights, notes = read_tensors(path, format_1.policies)
+    for member in team.members:
+        if member.policy is not None:
+            try:
+                member.policy.load_state_dict(weights[member.name])
+            except (KeyError, TypeError, RuntimeError) as error:
+                raise RunError(f"{path} does not fit policy {member.name!r} of its run: {error}") from None
+    with reading(path):
+        manner = Manner(**notes.get("manner", {}))
+    return team.acting(manner.greedy), manner
+
+
+def described_team(folder: RunFolder) -> Team:
+    """The team of a run, with untrained weights."""
+    # Drawing weights that are about to be replaced must disturb nobody.
+    with torch.random.fork_rng([]), reading(folder.description):
+        return Team([_rebuild(member) for member in folder.read_description()["members"]])
+
+
+def masked_agents(folder: RunFolder) -> frozenset[str]:
+    with reading(folder.description):
+        return frozenset(folder.read_description()["env"]["masked_agents"])
+
+
+def _can_be_loaded(reference: str) -> bool:
+    """The weights are of use without a scripted agent's function, which may have been a lambda."""
+    try:
+        load_reference(reference)
+    except UsageError:
+        return False
+    return True
+
+
+def _describe(member: Member) -> dict[str, Any]:
+    policy = member.policy
+    return {
+        "name": member.name,
+        "agents": [str(agent) for agent in member.agents],
+        "observation_space": space_to_json(member.observation_space),
+        "action_space": space_to_json(member.action_space),
+        "settings": member.settings.model_dump(),
+        "slots": member.slots,
+        "policy": policy
+        and {
+            "head": policy.kind,
+            "agents": policy.source.agents,
+            "network": policy.settings.model_dump(include=set(NetworkSettings.model_fields)),
+        },
+    }
+
+
+def _rebuild(saved: dict[str, Any]) -> Member:
+    spaces = space_from_json(saved["observation_space"]), space_from_json(saved["action_space"])
+    settings, shape = ALGORITHMS[saved["settings"]["algo"]].settings(**saved["settings"]), saved["policy"]
+    policy = shape and Policy(*spaces, shape["agents"], NetworkSettings(**shape["network"]), shape["head"])
+    slots = saved["slots"] and tuple(saved["slots"])
+    return Member(saved["name"], tuple(saved["agents"]), *spaces, settings, policy, slots)
