@@ -57,7 +57,7 @@ class Rollout:
         return self.filled == self.length - 1
 
     def remember(self, hidden_states: Sequence[Tensor]) -> None:
-        """Offer the memories that the next step starts from."""
+        """Offer the hidden states that the next step starts from."""
         chunk, offset = divmod(self.filled, self.chunk_length)
         if offset == 0:
             self.hidden_states.write(chunk, tuple(hidden_states))

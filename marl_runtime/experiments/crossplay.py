@@ -67,12 +67,12 @@ def crossplay(
 
         def cell(one: Team, other: Team) -> Scores:
             agreed = one.is_greedy if one.is_greedy == other.is_greedy else None
-            return replace(score(play(Team([*one.members, *other.members]))), greedy=agreed)
+            return replace(score(play(Team([*one.groups, *other.groups]))), greedy=agreed)
 
         cells = [[cell(one, other) for other in halves[1]] for one in halves[0]]
     return Crossplay(list(found), rows, columns, cells)
 
 
 def _first_side(team: Team) -> list[str]:
-    agents = team.members[0].agents
-    return list(map(str, agents if len(team.members) > 1 else agents[:1]))
+    agents = team.groups[0].agents
+    return list(map(str, agents if len(team.groups) > 1 else agents[:1]))

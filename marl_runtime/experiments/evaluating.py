@@ -15,8 +15,9 @@ from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.saved_runs import Folder, Scenario, saved_settings
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.settings import AgentSettings
-from marl_runtime.learners.team import Member, Team
+from marl_runtime.learners.team import Team
 from marl_runtime.references.holding import holding_code
 from marl_runtime.references.objects import comparable_reference
 from marl_runtime.runs.code_record import CodeRecord
@@ -175,7 +176,7 @@ def evaluate_run(
 def _with_random(team: Team, replaced: Sequence[str]) -> Team:
     kept = team.only(agent for agent in team.agents if str(agent) not in replaced)
     stand_ins = [
-        Member(old.name, old.agents, old.observation_space, old.action_space, AgentSettings(algo="random"))
-        for old in team.only(agent for agent in team.agents if str(agent) in replaced).members
+        Group(old.name, old.agents, old.observation_space, old.action_space, AgentSettings(algo="random"))
+        for old in team.only(agent for agent in team.agents if str(agent) in replaced).groups
     ]
-    return Team([*kept.members, *stand_ins])
+    return Team([*kept.groups, *stand_ins])

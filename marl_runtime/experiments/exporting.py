@@ -20,7 +20,7 @@ from marl_runtime.errors import RunError, UsageError
 from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.outputs import file_names, write_file
 from marl_runtime.experiments.saved_runs import Folder
-from marl_runtime.learners.team import Member
+from marl_runtime.learners.group import Group
 from marl_runtime.networks.encoders import exact_dtype, shape_of
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.recurrent import History
@@ -80,36 +80,35 @@ def export_run(
     """Write the policies into `out`, by default the run's `onnx/`. Returns each agent's file."""
     require_extra("export", "onnx", "onnxscript")
     folder = RunFolder(run)
-    members = [member for member in load_team(run, which, trust=trust).members if member.policy is not None]
+    groups = [group for group in load_team(run, which, trust=trust).groups if group.has_policy]
     masked = masked_agents(folder)
-    if not members:
+    if not groups:
         raise UsageError(f"No agent of {folder.path} has a network to export.")
     home = folder.path / "onnx" if out is None else Path(out).expanduser()
-    apart = [str(agent) for member in members if _has_default_ids(member) for agent in member.agents]
+    apart = [str(agent) for group in groups if _has_default_ids(group) for agent in group.agents]
     # An agent may have the name of a policy.
-    own = {agent: agent + "_" * any(agent == x.name for x in members) for agent in apart}
-    names = file_names([*(member.name for member in members), *own.values()])
+    own = {agent: agent + "_" * any(agent == x.name for x in groups) for agent in apart}
+    names = file_names([*(group.name for group in groups), *own.values()])
     contents, files = dict[str, bytes](), dict[str, Path]()
-    for member in members:
-        model = _model(member, bool(masked & {*member.agents}))
-        contents[member.name] = model.SerializeToString()
-        for agent, slot in _slots(member).items():
+    for group in groups:
+        model = _model(group, bool(masked & {*group.agents}))
+        contents[group.name] = model.SerializeToString()
+        for agent, slot in _slots(group).items():
             if agent in own:
                 contents[own[agent]] = _for_one_agent(model, agent, slot).SerializeToString()
-            files[agent] = home / f"{names[own.get(agent, member.name)]}.onnx"
+            files[agent] = home / f"{names[own.get(agent, group.name)]}.onnx"
     for name, content in contents.items():
         write_file(home / f"{names[name]}.onnx", content)
     return files
 
 
-def _has_default_ids(member: Member) -> bool:
+def _has_default_ids(group: Group) -> bool:
     """Nobody asked for those, so a program that plays one agent need not know of them."""
-    assert member.policy is not None
-    return bool(member.policy.inputs.ids) and member.policy.settings.agent_id == "auto"
+    return bool(group.policy.inputs.ids) and group.policy.settings.agent_id == "auto"
 
 
-def _slots(member: Member) -> dict[str, int]:
-    return dict(zip(map(str, member.agents), member.slots or range(len(member.agents)), strict=True))
+def _slots(group: Group) -> dict[str, int]:
+    return dict(zip(map(str, group.agents), group.slots or range(len(group.agents)), strict=True))
 
 
 def _for_one_agent(shared: "ModelProto", agent: str, slot: int) -> "ModelProto":
@@ -125,11 +124,10 @@ def _for_one_agent(shared: "ModelProto", agent: str, slot: int) -> "ModelProto":
     return model
 
 
-def _model(member: Member, masked: bool) -> "ModelProto":
+def _model(group: Group, masked: bool) -> "ModelProto":
     from onnx.helper import set_model_props
 
-    assert member.policy is not None
-    step, batch = _Step(member.policy, masked).eval(), torch.export.Dim("batch")
+    step, batch = _Step(group.policy, masked).eval(), torch.export.Dim("batch")
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -143,16 +141,16 @@ def _model(member: Member, masked: bool) -> "ModelProto":
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RunError(f"Torch cannot export policy {member.name!r} to ONNX: {cause}") from error
+        raise RunError(f"Torch cannot export policy {group.name!r} to ONNX: {cause}") from error
     assert program is not None
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of the machine that exported it.
     facts = {
-        "agents": _slots(member),
-        "greedy": member.greedy or not member.can_sample,
-        "observation_space": space_to_json(member.observation_space),
-        "action_space": space_to_json(member.action_space),
+        "agents": _slots(group),
+        "greedy": group.greedy or not group.can_sample,
+        "observation_space": space_to_json(group.observation_space),
+        "action_space": space_to_json(group.action_space),
     }
     set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     return model

@@ -1,4 +1,4 @@
-"""Policies at play: one step at a time, with each agent's memory in each env."""
+"""Policies at play: one step at a time, with each agent's hidden state in each env."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,8 @@ from torch import Tensor
 from marl_runtime.buffers.frames import FrameReader, Observed
 from marl_runtime.envs.contract import AgentID, Step
 from marl_runtime.envs.trees import Tree, leaf_spaces, nest
-from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.base import Context
+from marl_runtime.learners.group import Group
 from marl_runtime.networks.recurrent import History
 
 
@@ -29,7 +30,7 @@ class Actors:
         self._dtypes = [[leaf.dtype for leaf in leaf_spaces(g.policy.action_space)] for g in groups]
 
     def outputs(self, observed: Observed) -> list[Tensor]:
-        """Each policy's outputs, (E, A, width). The memory of an agent moves on only if it acts."""
+        """Each policy's outputs, (E, A, width). The hidden state of an agent moves on only if it acts."""
         outputs = []
         for index, group in enumerate(self._groups):
             mask, history = observed.masks[index], History()

@@ -3,17 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
 from marl_runtime.envs.trees import Tree
-from marl_runtime.learners.settings import AgentSettings
-from marl_runtime.networks.policy import Policy
-
-SettingsT = TypeVar("SettingsT", bound=AgentSettings, covariant=True)
+from marl_runtime.learners.group import Group
 
 
 @dataclass(frozen=True)
@@ -27,18 +24,6 @@ class Context:
     threads: int = 1
     teammates: tuple[AgentID, ...] = ()
     """Under a common reward, all the agents that are paid it, whichever learner they belong to."""
-
-
-@dataclass(frozen=True)
-class Group(Generic[SettingsT]):
-    """A policy and the agents that share it."""
-
-    name: str
-    agents: tuple[AgentID, ...]
-    policy: Policy
-    settings: SettingsT
-    slots: tuple[int, ...] | None = None
-    """The agents' places among those that the policy was trained for, if they are not just those."""
 
 
 class Stateful(Protocol):

@@ -9,7 +9,8 @@ from torch import Tensor
 from marl_runtime.buffers.frames import FrameReader
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.errors import UsageError
-from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.base import Context
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.settings import CriticSettings
 from marl_runtime.networks.inputs import Inputs, Source
 from marl_runtime.networks.layers import concatenate

@@ -14,7 +14,8 @@ from marl_runtime.envs.sampling import random_actions
 from marl_runtime.envs.trees import Tree, leaves, map_tree
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.actors import Actors
-from marl_runtime.learners.base import Context, Group, Learner
+from marl_runtime.learners.base import Context, Learner
+from marl_runtime.learners.group import Group
 
 
 class Player(Learner):

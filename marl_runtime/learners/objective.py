@@ -11,7 +11,8 @@ from torch import Tensor
 from marl_runtime.buffers.columns import by_column
 from marl_runtime.buffers.frames import FrameReader
 from marl_runtime.envs.contract import Frame, Step
-from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.base import Context
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.reward_scale import RewardScaler, Scale
 from marl_runtime.learners.settings import LearningSettings
 from marl_runtime.learners.time_limits import ClockWatch

@@ -152,7 +152,7 @@ class ReplaySettings(LearningSettings):
     sequence_length: Annotated[Positive, LEARNER_WIDE] = 8
     """With a recurrent network or `td_lambda`, episodes are cut into windows of at most this many steps."""
     burn_in: Annotated[Count, Field(le=100_000), LEARNER_WIDE] = 10
-    """Earlier steps replayed before a window, to warm the memory up."""
+    """Earlier steps replayed before a window, to warm the hidden state up."""
     updates_per_step: Annotated[Rate, Field(le=100), LEARNER_WIDE] = 0.04
     """Updates for each env step, however many envs there are; at most 100."""
     warmup_steps: Annotated[Count, LEARNER_WIDE] = 1000

@@ -24,13 +24,13 @@ class ValueNetwork(nn.Module):
         self.output = Dense(settings.hidden[-1], agents // inputs.rows, settings.init)
 
     def forward(self, sources: Sequence[Leaves], history: History) -> tuple[Tensor, Tensor]:
-        """Values (T, B, N), and the memory after each step."""
+        """Values (T, B, N), and the hidden state after each step."""
         features, hidden_states = self.core(self.hidden(self.inputs(sources)), history)
         return self.output(features).flatten(-2), hidden_states
 
 
 class QNetwork(nn.Module):
-    """Q(s, a), in stages, so that several actions can be tried on one state and one memory.
+    """Q(s, a), in stages, so that several actions can be tried on one state and one hidden state.
 
     The first layer is a sum: a share from the state, and a share from each agent's action. Changing one
     agent's action therefore costs one row, however many agents there are.
@@ -78,12 +78,12 @@ class QNetwork(nn.Module):
         return torch.einsum("tbaw,awh->tbah", action, weight.view(count, width, -1))
 
     def forward(self, shares: Tensor, history: History) -> tuple[Tensor, Tensor]:
-        """From the summed shares: values (T, B, rows, outputs, heads), and the memory after each step."""
+        """From the summed shares: values (T, B, rows, outputs, heads), and each step's hidden state."""
         features, hidden_states = self.core(self.hidden(activate(shares, self.activation)), history)
         return self.output(features).unflatten(-1, (-1, self.heads)), hidden_states
 
     def remember(self, shares: Tensor, history: History) -> Tensor:
-        """Only the memory after each step."""
+        """Only the hidden state after each step."""
         return self.core(self.hidden(activate(shares, self.activation)), history)[1]
 
     def branch(self, shares: Tensor, hidden_states: Tensor) -> Tensor:

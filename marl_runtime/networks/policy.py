@@ -34,7 +34,7 @@ class Policy(nn.Module):
     def forward(
         self, obs: Leaves, mask: Tensor | None, history: History, slots: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """From leaves (T, B, A, *shape): the head's outputs, (T, B, A, width), and each step's memory."""
+        """From leaves (T, B, A, *shape): the head's outputs, (T, B, A, width), and the hidden states."""
         features, hidden_states = self.core(self.hidden(self.inputs([obs], slots)), history)
         outputs = self.output(features)
         return (outputs if mask is None else self.head.masked(outputs, mask)), hidden_states

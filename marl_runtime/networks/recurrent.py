@@ -1,4 +1,4 @@
-"""The recurrent core. Its memory is passed in and out; a feed-forward core has a memory of width 0."""
+"""The recurrent core. Its hidden state is passed in and out, and has width 0 in a feed-forward core."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,18 +15,18 @@ _PRODUCT_GAIN = 3.0
 
 
 class History(NamedTuple):
-    """How a run of steps hangs together. B is the batch, A the agents and S the memory's width."""
+    """How a run of steps hangs together. B is the batch, A the agents and S the hidden state's width."""
 
     hidden_state: Tensor | None = None
     """(B, A, S) before the first step; zeros if None."""
     keep: Tensor | None = None
-    """Bool (T, B, A): false where the memory is cleared before the step."""
+    """Bool (T, B, A): false where the hidden state is cleared before the step."""
     advance: Tensor | None = None
-    """Bool (T, B, A): false where the step leaves the memory as it was."""
+    """Bool (T, B, A): false where the step leaves the hidden state as it was."""
 
 
 def unroll_cell(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
-    """The memory after each step of `x`, (T, rows, S), with torch's own cell. An LSTM's is h beside c."""
+    """The hidden state after each step of `x`, (T, rows, S), by torch's cell. An LSTM's is h beside c."""
     hidden_state, keep, advance = history
     assert hidden_state is not None
     hidden_states = []
@@ -84,7 +84,7 @@ class Core(nn.Module):
         self.hidden_state_width = layers * self.layer_width
 
     def forward(self, x: Tensor, history: History) -> tuple[Tensor, Tensor]:
-        """From (T, B, A, H): features of the same shape, and the memory after each step, (T, B, A, S)."""
+        """From (T, B, A, H): features of the same shape, and each step's hidden state, (T, B, A, S)."""
         if not self.hidden_state_width:
             return x, x.new_empty((*x.shape[:-1], 0))
         steps, batch, agents, width = x.shape

@@ -21,7 +21,8 @@ from marl_runtime.runs.opening import opened
 from marl_runtime.runs.origins import named_code
 from marl_runtime.runs.folder import RunFolder, reading
 from marl_runtime.runs.spaces_json import space_from_json, space_to_json
-from marl_runtime.learners.team import Manner, Member, Team
+from marl_runtime.learners.group import Group
+from marl_runtime.learners.team import Manner, Team
 from marl_runtime.runs.tensor_files import read_tensors, write_tensors
 
 _LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
@@ -46,7 +47,7 @@ def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
             "compiled": spec.compiled,
             "workers": env.workers,
         },
-        "members": [_describe(member) for member in team.members],
+        "members": [_describe(group) for group in team.groups],
     }
 
 
@@ -70,12 +71,12 @@ def read_team(folder: RunFolder, which: str) -> tuple[Team, Manner]:
     if not path.exists():
         raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
     weights, notes = read_tensors(path, format_1.policies)
-    for member in team.members:
-        if member.policy is not None:
+    for group in team.groups:
+        if group.has_policy:
             try:
-                member.policy.load_state_dict(weights[member.name])
+                group.policy.load_state_dict(weights[group.name])
             except (KeyError, TypeError, RuntimeError) as error:
-                raise RunError(f"{path} does not fit policy {member.name!r} of its run: {error}") from None
+                raise RunError(f"{path} does not fit policy {group.name!r} of its run: {error}") from None
     with reading(path):
         manner = Manner(**notes.get("manner", {}))
     return team.acting(manner.greedy), manner
@@ -85,7 +86,7 @@ def described_team(folder: RunFolder) -> Team:
     """The team of a run, with untrained weights."""
     # Drawing weights that are about to be replaced must disturb nobody.
     with torch.random.fork_rng([]), reading(folder.description):
-        return Team([_rebuild(member) for member in folder.read_description()["members"]])
+        return Team([_rebuild(group) for group in folder.read_description()["members"]])
 
 
 def masked_agents(folder: RunFolder) -> frozenset[str]:
@@ -102,15 +103,15 @@ def _can_be_loaded(reference: str) -> bool:
     return True
 
 
-def _describe(member: Member) -> dict[str, Any]:
-    policy = member.policy
+def _describe(group: Group) -> dict[str, Any]:
+    policy = group.network
     return {
-        "name": member.name,
-        "agents": [str(agent) for agent in member.agents],
-        "observation_space": space_to_json(member.observation_space),
-        "action_space": space_to_json(member.action_space),
-        "settings": member.settings.model_dump(),
-        "slots": member.slots,
+        "name": group.name,
+        "agents": [str(agent) for agent in group.agents],
+        "observation_space": space_to_json(group.observation_space),
+        "action_space": space_to_json(group.action_space),
+        "settings": group.settings.model_dump(),
+        "slots": group.slots,
         "policy": policy
         and {
             "head": policy.kind,
@@ -120,9 +121,9 @@ def _describe(member: Member) -> dict[str, Any]:
     }
 
 
-def _rebuild(saved: dict[str, Any]) -> Member:
+def _rebuild(saved: dict[str, Any]) -> Group:
     spaces = space_from_json(saved["observation_space"]), space_from_json(saved["action_space"])
     settings, shape = ALGORITHMS[saved["settings"]["algo"]].settings(**saved["settings"]), saved["policy"]
     policy = shape and Policy(*spaces, shape["agents"], NetworkSettings(**shape["network"]), shape["head"])
     slots = saved["slots"] and tuple(saved["slots"])
-    return Member(saved["name"], tuple(saved["agents"]), *spaces, settings, policy, slots)
+    return Group(saved["name"], tuple(saved["agents"]), *spaces, settings, policy, slots)

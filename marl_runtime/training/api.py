@@ -26,8 +26,9 @@ from marl_runtime.config.literals import options_to_toml
 from marl_runtime.config.plan import Plan, make_env, make_plan
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.errors import UsageError
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.settings import FrozenSettings
-from marl_runtime.learners.team import Member, Team
+from marl_runtime.learners.team import Team
 from marl_runtime.references.holding import HeldCode, holding_code
 from marl_runtime.runs.checkpoints import load_checkpoint
 from marl_runtime.runs.code_record import CodeRecord, changed_code_error
@@ -210,26 +211,26 @@ def _built(
     ):
         load = cache(partial(load_team, trust=trust))
         resumed = resumed and resumed.seated_in(made.spec)
-        env = in_key_order(made, _trained_members(plan, made.spec, resumed, load))
+        env = in_key_order(made, _trained_groups(plan, made.spec, resumed, load))
         with closing(Run(plan, env, build_team(plan.agents, env.spec, resumed, load), observers)) as run:
             for observer in observers:
                 observer.planned(run)
             yield run, env_seed, CodeRecord.of(code, named_code(config))
 
 
-def _trained_members(
+def _trained_groups(
     plan: Plan, spec: EnvSpec, resumed: Team | None, load: Callable[[str], Team]
-) -> dict[AgentID, Member]:
+) -> dict[AgentID, Group]:
     """For each agent that begins with saved weights, whose they are."""
     if resumed:
-        return {agent: resumed.member_of(agent) for agent in spec.agents}
-    members = {}
+        return {agent: resumed.group_of(agent) for agent in spec.agents}
+    groups = {}
     for agent, settings in plan.agents.items():
         source = getattr(settings, "source", "") or getattr(settings, "init_from", "")
         name = getattr(settings, "source_agent", "") or str(agent)
         if source and name in load(source).agents:
-            members[agent] = load(source).member_of(name)
-    return members
+            groups[agent] = load(source).group_of(name)
+    return groups
 
 
 def _resumed_team(folder: RunFolder, plan: Plan) -> Team:
@@ -266,7 +267,7 @@ def _train(run: Run, folder: RunFolder) -> Result:
 
 def _default_folder(run: Run) -> Path:
     scenario = re.sub(r"\.py:\w+$", "", run.env.spec.name).rsplit("/", 1)[-1]
-    algorithms = dict.fromkeys(member.settings.algo for member in run.team.members)
+    algorithms = dict.fromkeys(group.settings.algo for group in run.team.groups)
     return claim_numbered_folder(
         Path("runs"), re.sub(r"[^\w.+-]", "_", "-".join([scenario, *algorithms, ""]))
     )

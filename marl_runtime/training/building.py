@@ -9,6 +9,7 @@ from marl_runtime.config.resolving import group_agents
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.base import Context, Learner
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.off_policy.ddpg import DDPG
 from marl_runtime.learners.off_policy.q_learning import IQL, QMIX, VDN
 from marl_runtime.learners.off_policy.sac import SAC
@@ -16,7 +17,7 @@ from marl_runtime.learners.on_policy.happo import HAPPO
 from marl_runtime.learners.on_policy.ppo import PPO
 from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.learners.settings import LEARNER_WIDE, AgentSettings, FrozenSettings, LearningSettings
-from marl_runtime.learners.team import Member, Team
+from marl_runtime.learners.team import Team, make_player
 from marl_runtime.networks.policy import Policy
 from marl_runtime.runs.saved_team import load_team
 from marl_runtime.training.starting_weights import copy_weights
@@ -34,34 +35,34 @@ def build_team(
     if not resumed:
         _require_whole_teams(settings)
     saved_team = cache(load)
-    members: list[Member] = []
+    groups: list[Group] = []
     for name, agents in group_agents(settings, spec).items():
         own = settings[agents[0]]
-        member = Member(name, agents, spec.observation_spaces[agents[0]], spec.action_spaces[agents[0]], own)
+        group = Group(name, agents, spec.observation_spaces[agents[0]], spec.action_spaces[agents[0]], own)
         if isinstance(own, FrozenSettings) and resumed:
-            members += resumed.only(agents).members
+            groups += resumed.only(agents).groups
         elif isinstance(own, FrozenSettings):
-            members += _frozen(member, saved_team(own.source), own.source, spec)
+            groups += _frozen(group, saved_team(own.source), own.source, spec)
         elif isinstance(own, LearningSettings):
-            policy = _new_policy(member, own)
+            policy = _new_policy(group, own)
             if own.init_from and not resumed:
-                _copy_weights(policy, member, saved_team(own.init_from), own.init_from, spec)
-            members.append(replace(member, policy=policy))
+                _copy_weights(policy, group, saved_team(own.init_from), own.init_from, spec)
+            groups.append(replace(group, network=policy))
         else:
-            members.append(member)
-    return Team(members)
+            groups.append(group)
+    return Team(groups)
 
 
-def build_learners(team: Team, context: Context) -> list[tuple[Learner, list[Member]]]:
-    """One learner for the members that have a learner and all learner-wide settings in common."""
-    together: dict[object, list[Member]] = {}
-    for member in team.members:
-        if member.policy is not None:
-            member.policy.to(context.device)
-        settings = member.settings
+def build_learners(team: Team, context: Context) -> list[tuple[Learner, list[Group]]]:
+    """One learner for the groups that have a learner and all learner-wide settings in common."""
+    together: dict[object, list[Group]] = {}
+    for group in team.groups:
+        if group.has_policy:
+            group.policy.to(context.device)
+        settings = group.settings
         key = (ALGORITHMS[settings.algo].learner, *_learner_wide(settings).values())
-        together.setdefault(key if isinstance(settings, LearningSettings) else member.name, []).append(member)
-    return [(_learner(members, team, context), members) for members in together.values()]
+        together.setdefault(key if isinstance(settings, LearningSettings) else group.name, []).append(group)
+    return [(_learner(groups, team, context), groups) for groups in together.values()]
 
 
 def _learner_wide(settings: AgentSettings) -> dict[str, Any]:
@@ -86,54 +87,53 @@ def _require_whole_teams(settings: dict[AgentID, AgentSettings]) -> None:
                     )
 
 
-def _learner(members: list[Member], team: Team, context: Context) -> Learner:
-    settings = members[0].settings
+def _learner(groups: list[Group], team: Team, context: Context) -> Learner:
+    settings = groups[0].settings
     if isinstance(settings, LearningSettings):
-        mates = [m for m in team.members if m.settings.common_reward and m.settings.team == settings.team]
+        mates = [m for m in team.groups if m.settings.common_reward and m.settings.team == settings.team]
         context = replace(context, teammates=tuple(agent for mate in mates for agent in mate.agents))
-        return _LEARNERS[ALGORITHMS[settings.algo].learner]([m.as_group() for m in members], context)
-    return members[0].player(context, getattr(settings, "greedy", True))
+        return _LEARNERS[ALGORITHMS[settings.algo].learner](groups, context)
+    return make_player(groups[0], context, getattr(settings, "greedy", True))
 
 
-def _new_policy(member: Member, settings: LearningSettings) -> Policy:
+def _new_policy(group: Group, settings: LearningSettings) -> Policy:
     kind = _LEARNERS[ALGORITHMS[settings.algo].learner].HEAD
     try:
-        return Policy(member.observation_space, member.action_space, len(member.agents), settings, kind)
+        return Policy(group.observation_space, group.action_space, len(group.agents), settings, kind)
     except UsageError as error:
-        raise UsageError(f"Agent {member.agents[0]!r}, with {settings.algo}: {error}") from error
+        raise UsageError(f"Agent {group.agents[0]!r}, with {settings.algo}: {error}") from error
 
 
-def _sources(member: Member, saved: Team, run: str, spec: EnvSpec) -> Iterator[tuple[AgentID, Member]]:
+def _sources(group: Group, saved: Team, run: str, spec: EnvSpec) -> Iterator[tuple[AgentID, Group]]:
     """For each agent, the saved policy that it takes, narrowed to the agent that it stands for."""
-    for agent in member.agents:
-        name = getattr(member.settings, "source_agent", "") or str(agent)
+    for agent in group.agents:
+        name = getattr(group.settings, "source_agent", "") or str(agent)
         if name not in saved.agents:
             raise UsageError(f"In {run}: {unknown_name('agent', name, saved.agents)} Set source_agent.")
-        source = saved.member_of(name).only([name])
-        if source.policy is None:
+        source = saved.group_of(name).only([name])
+        if not source.has_policy:
             raise UsageError(f"In {run}, agent {name!r} is {source.settings.algo}, so it has no weights.")
         source.require_spaces(agent, spec)
         yield agent, source
 
 
-def _frozen(member: Member, saved: Team, run: str, spec: EnvSpec) -> Iterator[Member]:
-    by_policy: dict[str, list[tuple[AgentID, Member]]] = {}
-    for agent, source in _sources(member, saved, run, spec):
+def _frozen(group: Group, saved: Team, run: str, spec: EnvSpec) -> Iterator[Group]:
+    by_policy: dict[str, list[tuple[AgentID, Group]]] = {}
+    for agent, source in _sources(group, saved, run, spec):
         by_policy.setdefault(source.name, []).append((agent, source))
     for pairs in by_policy.values():
         agents = tuple(agent for agent, _ in pairs)
         slots = tuple(slot for _, source in pairs for slot in source.slots or ())
-        name = member.name if len(by_policy) == 1 else str(agents[0])
-        yield replace(member, name=name, agents=agents, policy=pairs[0][1].policy, slots=slots)
+        name = group.name if len(by_policy) == 1 else str(agents[0])
+        yield replace(group, name=name, agents=agents, network=pairs[0][1].policy, slots=slots)
 
 
-def _copy_weights(policy: Policy, member: Member, saved: Team, run: str, spec: EnvSpec) -> None:
-    sources = [source for _, source in _sources(member, saved, run, spec)]
+def _copy_weights(policy: Policy, group: Group, saved: Team, run: str, spec: EnvSpec) -> None:
+    sources = [source for _, source in _sources(group, saved, run, spec)]
     if len({source.name for source in sources}) > 1:
         raise UsageError(
-            f"The agents of policy {member.name!r} had separate policies in {run}. Set share = false to give "
+            f"The agents of policy {group.name!r} had separate policies in {run}. Set share = false to give "
             "each its own, or source_agent to choose one."
         )
-    assert sources[0].policy is not None
     slots = [slot for source in sources for slot in source.slots or ()]
-    copy_weights(policy, sources[0].policy, slots, member.name, run)
+    copy_weights(policy, sources[0].policy, slots, group.name, run)

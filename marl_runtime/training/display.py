@@ -19,14 +19,14 @@ _MOST_AGENTS_SHOWN = 12
 def team_table(run: Run) -> Table:
     titles = ("agents", "observation", "action", "policy", "algo", "learner", "parameters")
     table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
-    for number, (learner, members) in enumerate(run.duties, 1):
-        for member in members:
-            algo, policy = member.settings.algo, member.policy
+    for number, (learner, groups) in enumerate(run.duties, 1):
+        for group in groups:
+            algo, policy = group.settings.algo, group.network
             table.add_row(
-                name_agents(list(member.agents)),
-                brief_space(member.observation_space),
-                brief_space(member.action_space),
-                member.name,
+                name_agents(list(group.agents)),
+                brief_space(group.observation_space),
+                brief_space(group.action_space),
+                group.name,
                 algo,
                 f"{ALGORITHMS[algo].learner} {number}" if learner.learns else "none",
                 f"{sum(x.numel() for x in policy.parameters()) if policy else 0:,}",

@@ -78,9 +78,9 @@ def evaluate(
 ) -> Evaluation:
     """Each env plays a set number of episodes; taking the first to finish would favour short ones.
 
-    By default each member acts in its own way. `cut` is the length of an episode, for an env that never ends.
+    By default each group acts in its own way. `cut` is the length of an episode, for an env that never ends.
     """
-    env = in_key_order(env, {agent: member for member in team.members for agent in member.agents})
+    env = in_key_order(env, {agent: group for group in team.groups for agent in group.agents})
     spec, counted = env.spec, EpisodeStatistics(env, keep=0)
     players = team.acting(greedy).players(Context(spec, env.num_envs, device=device))
     returns, lengths = np.zeros((episodes, len(spec.agents))), np.zeros(episodes)

@@ -44,12 +44,12 @@ class Evaluator:
         self._settings, self._spec, self._team, self._device = settings, spec, team, device
         self._episodes = int(settings.eval_episodes)
         self._envs = EvaluationEnvs(settings, self._episodes, spec.compiled, device)
-        learning = [agent for member in team.members if member.learns for agent in member.agents]
+        learning = [agent for group in team.groups if group.learns for agent in group.agents]
         self._learning = [spec.agents.index(agent) for agent in learning]
         sides: dict[object, list[int]] = {}  # Agents with a common reward gain and lose together.
-        for member in [member for member in team.members if member.learns] or team.members:
-            for agent in member.agents:
-                side = (member.settings.team,) if member.settings.common_reward else (None, agent)
+        for group in [group for group in team.groups if group.learns] or team.groups:
+            for agent in group.agents:
+                side = (group.settings.team,) if group.settings.common_reward else (None, agent)
                 sides.setdefault(side, []).append(spec.agents.index(agent))
         self._sides = list(sides.values())
         self._chooses = settings.eval_actions == "auto" and team.can_sample

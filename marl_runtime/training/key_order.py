@@ -11,12 +11,12 @@ from marl_runtime.envs.contract import AgentID, Frame, Step, VectorEnv
 from marl_runtime.envs.masks import mask_parts
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
 from marl_runtime.envs.wrappers.base import VectorWrapper
-from marl_runtime.learners.team import Member
+from marl_runtime.learners.group import Group
 
 Spaces = dict[AgentID, Space]
 
 
-def in_key_order(env: VectorEnv, trained: Mapping[AgentID, Member]) -> VectorEnv:
+def in_key_order(env: VectorEnv, trained: Mapping[AgentID, Group]) -> VectorEnv:
     """`env`, with each agent's keys ordered as its `trained` policy has them, or as its equals have them."""
     spec = env.spec
     observed = _ordered(spec.observation_spaces, {a: x.observation_space for a, x in trained.items()})

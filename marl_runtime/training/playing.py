@@ -16,7 +16,7 @@ from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import Mismatch, as_numbers, layout, require, split
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.base import Context, Learner
-from marl_runtime.learners.team import Team
+from marl_runtime.learners.team import Team, make_player
 from marl_runtime.references.holding import holding_code
 from marl_runtime.runs.folder import RunFolder
 from marl_runtime.runs.saved_team import load_team, masked_agents
@@ -32,17 +32,17 @@ class PlayingTeam:
         self.agents = team.agents
         self.greedy = team.is_greedy
         self._stream = None if seed is None else torch.Generator().manual_seed(seed).get_state()
-        members = {agent: team.member_of(agent) for agent in self.agents}
-        observation_spaces = {agent: member.observation_space for agent, member in members.items()}
-        action_spaces = {agent: member.action_space for agent, member in members.items()}
+        groups = {agent: team.group_of(agent) for agent in self.agents}
+        observation_spaces = {agent: group.observation_space for agent, group in groups.items()}
+        action_spaces = {agent: group.action_space for agent, group in groups.items()}
         maskable = frozenset(agent for agent, space in action_spaces.items() if mask_parts(space))
         self._spec = EnvSpec(
             "the env", tuple(self.agents), observation_spaces, action_spaces, masked_agents=maskable
         )
         self._masked_in_training = masked_agents
         self._players: dict[AgentID, Learner] = {
-            agent: member.only([agent]).player(Context(self._spec, 1), member.greedy)
-            for agent, member in members.items()
+            agent: make_player(group.only([agent]), Context(self._spec, 1), group.greedy)
+            for agent, group in groups.items()
         }
 
     def reset(self, agent: AgentID | None = None) -> None:

@@ -68,7 +68,7 @@ class Run:
         self.duties = build_learners(
             team, Context(env.spec, env.num_envs, plan.run.steps, self.device, threads)
         )
-        """Each learner, with the members that it acts for."""
+        """Each learner, with the groups that it acts for."""
         self.learners = [learner for learner, _ in self.duties]
         self.step, self.is_finished = 0, False
         self.evaluator = Evaluator(plan.run, env.spec, team, self.device)
@@ -137,12 +137,12 @@ class Run:
         self._save()
 
     def _warn_of_untrained(self) -> None:
-        idle = [members for learner, members in self.duties if learner.learns and not learner.updates]
+        idle = [groups for learner, groups in self.duties if learner.learns and not learner.updates]
         if idle:
             logging.getLogger("marl_runtime").warning(
                 "The run ended before the first update of %s, so those weights are as they began. "
                 "Raise steps, or lower rollout_length and num_envs (PPO) or warmup_steps (off-policy).",
-                name_agents([agent for members in idle for member in members for agent in member.agents]),
+                name_agents([agent for groups in idle for group in groups for agent in group.agents]),
             )
 
     def _advance(self) -> None:

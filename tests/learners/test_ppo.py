@@ -143,7 +143,7 @@ def test_constant_rewards_and_rollouts_of_only_dead_rows_leave_weights_finite(al
 def test_the_normaliser_sees_each_observation_acted_on_once(algo):
     harness = Harness(Fleeting, 2, algo=algo, **({"rollout_length": 12} if algo == "mappo" else {}))
     harness.advance(12)
-    counts = [member.policy.inputs.encoders[0].parts[0].moments.count[0] for member in harness.team.members]
+    counts = [group.policy.inputs.encoders[0].parts[0].moments.count[0] for group in harness.team.groups]
     assert counts == [10, 24]
 
 

@@ -83,9 +83,9 @@ def test_training_gives_the_same_policy_in_other_units(algo, truncates):
             {"rollout_length": 10} if algo.endswith("ppo") else {"warmup_steps": 40, "updates_per_step": 0.1}
         )
         harness = Harness(partial(Units, truncates=truncates, **units), 4, algo=algo, hidden=[8], **own)
-        before = harness.team.members[0].policy.hidden[0].weight.clone()
+        before = harness.team.groups[0].policy.hidden[0].weight.clone()
         harness.advance(30)
-        return harness.team.members[0].policy.hidden[0].weight - before
+        return harness.team.groups[0].policy.hidden[0].weight - before
 
     plain = first_layer()
     other = first_layer(

@@ -119,7 +119,7 @@ def test_a_mixed_team_from_a_config_file_trains(tmp_path):
     config.write_text('[agents.speaker_0]\nalgo = "mappo"\nrollout_length = 10\n')
     line = f"--algorithm_name rmaddpg --scenario_name simple_speaker_listener {TINY_OFF} --num_env_steps 40"
     run = train(line, tmp_path, "--config", config, "--set", "agents.listener_0.hidden=[4]")
-    found = [(member.settings.algo, member.settings.hidden) for member in load_team(run).members]
+    found = [(group.settings.algo, group.settings.hidden) for group in load_team(run).groups]
     assert found == [("mappo", (8, 8)), ("rmaddpg", (4,))]
     assert {"policy_0/actor_loss", "policy_1/actor_loss"} <= summary(run).keys()
 

@@ -71,8 +71,8 @@ def test_an_old_config_is_known_wherever_it_lies_and_a_written_one_is_left_alone
     assert read_config(tmp_path / "mine.toml").keys() == {"scenario", "algo"}
     copy = shutil.copy(OLD / "mappo/config.toml", tmp_path / "copy.toml")
     run = train(config=copy, steps=100, out=tmp_path / "run", quiet=True)
-    assert [m.settings for m in load_team(run).members] == [
-        m.settings for m in load_team(OLD / "mappo").members
+    assert [m.settings for m in load_team(run).groups] == [
+        m.settings for m in load_team(OLD / "mappo").groups
     ]
 
 

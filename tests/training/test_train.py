@@ -198,7 +198,7 @@ def test_a_users_encoder_is_trained_and_saved(tmp_path, settings):
 
 def test_a_wrapper_changes_what_the_policies_see(tmp_path):
     run = short_run(tmp_path, wrapper=lambda env: FrameStack(env, 3, agents=["speaker_0"]), **ON_POLICY)
-    assert [member.observation_space.shape for member in load_team(run).members] == [(3, 3), (11,)]
+    assert [group.observation_space.shape for group in load_team(run).groups] == [(3, 3), (11,)]
 
 
 def test_a_run_records_which_env_it_got(tmp_path):

@@ -32,10 +32,10 @@ def old_scalars(flags: Flags, run: Run, record: Record) -> Scalars:
     if not flags.on_policy:
         return _returns(record, "mean") | _off_policy(run, record)
     if _shares_one_policy(run):
-        return _returns(record, "mean") | _learned(record, run.team.members[0].name, _PPO)
+        return _returns(record, "mean") | _learned(record, run.team.groups[0].name, _PPO)
     scalars: Scalars = {}
     for index, agent in enumerate(run.env.spec.agents):
-        own = _returns(record, str(agent)) | _learned(record, run.team.member_of(agent).name, _PPO)
+        own = _returns(record, str(agent)) | _learned(record, run.team.group_of(agent).name, _PPO)
         scalars |= {f"agent{index}/{key}": value for key, value in own.items()}
     return scalars
 
@@ -73,7 +73,7 @@ def console_lines(flags: Flags, run: Run, record: Record) -> list[str]:
 
 
 def _shares_one_policy(run: Run) -> bool:
-    return len(run.team.members) == 1
+    return len(run.team.groups) == 1
 
 
 def _returns(record: Record, whose: str) -> Scalars:
@@ -86,13 +86,13 @@ def _learned(record: Record, policy: str, names: dict[str, str]) -> Scalars:
 
 def _off_policy(run: Run, record: Record) -> Scalars:
     scalars: Scalars = {}
-    for member in run.team.members:
-        own = _learned(record, member.name, _Q_LEARNING)
-        if "loss" not in own and (own := _learned(record, member.name, _ACTOR_CRITIC)):
+    for group in run.team.groups:
+        own = _learned(record, group.name, _Q_LEARNING)
+        if "loss" not in own and (own := _learned(record, group.name, _ACTOR_CRITIC)):
             own["update_actor"] = float("actor_loss" in own)
         # Their squared error is twice ours. Their Huber loss is the same.
-        scale = 1 if getattr(member.settings, "huber_delta", 0) else 2
-        prefix = f"policy_{run.env.spec.agents.index(member.agents[0])}"
+        scale = 1 if getattr(group.settings, "huber_delta", 0) else 2
+        prefix = f"policy_{run.env.spec.agents.index(group.agents[0])}"
         scalars |= {
             f"{prefix}/{key}": x * (scale if key in _OF_SQUARED_ERROR else 1) for key, x in own.items()
         }

@@ -41,10 +41,10 @@ class Reporter(Observer):
         print(f"{headline(run)}; on {run.settings.device}\nTask: {rules}{options}")
         text_console().print(team_table(run))
         policies: dict[str, list[str]] = {}
-        for member in run.team.members:
-            values = member.settings.model_dump(mode="json")
+        for group in run.team.groups:
+            values = group.settings.model_dump(mode="json")
             shown = ", ".join(f"{key}={json.dumps(values[key])}" for key in _SHOWN if key in values)
-            policies.setdefault(shown or values["algo"], []).append(member.name)
+            policies.setdefault(shown or values["algo"], []).append(group.name)
         for shown, names in policies.items():
             print(f"Settings of {', '.join(names)}: {shown}", flush=True)
 

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from marl_runtime.buffers.frames import Observed
 from marl_runtime.buffers.storage import map_tensors
-from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.base import Context
 from marl_runtime.learners.critic_plans import plan_critics, reader_for
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.losses import mean_weights, value_error
 from marl_runtime.learners.off_policy.base import OffPolicy
 from marl_runtime.learners.off_policy.batches import Batch, ValueScale

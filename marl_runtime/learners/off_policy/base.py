@@ -17,7 +17,8 @@ from marl_runtime.buffers.transitions import Events
 from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.learners.actors import Actors
-from marl_runtime.learners.base import Context, Group, Learner
+from marl_runtime.learners.base import Context, Learner
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.off_policy.batches import Batch, make_batch
 from marl_runtime.learners.optimiser import Optimiser, Target

@@ -93,7 +93,7 @@ def make_batch(
     acted, advance = observed.acting[NOW], None
     was_there = observed.alive[NOW] if turn_based else acted  # One that was absent a step ago starts afresh.
     if turn_based:
-        # A memory moves on its agent's turns, and on the frame in which it is truncated.
+        # A hidden state moves on its agent's turns, and on the frame in which it is truncated.
         advance = observed.acting.clone()
         step, window, column = np.nonzero(endings == TRUNCATED)
         advance[tensor(step + returns.ahead[step, window, column]), tensor(window), tensor(column)] = True

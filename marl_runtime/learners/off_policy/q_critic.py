@@ -1,4 +1,4 @@
-"""The critic of DDPG and SAC. Its memory moves on the buffer's actions; others are one-step branches."""
+"""The critic of DDPG and SAC. Its hidden state moves on the buffer's actions; others branch off it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from marl_runtime.buffers.storage import map_tensors
-from marl_runtime.learners.base import Group
 from marl_runtime.learners.critic_plans import CriticPlan
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.off_policy.batches import EVERY, NEXT, NOW, Batch
 from marl_runtime.networks.critics import QNetwork
 from marl_runtime.networks.layers import concatenate
@@ -103,7 +103,7 @@ class QCritic(nn.Module):
         return network.action_share([actions[index] for index in self._read_groups])
 
     def _history(self, batch: Batch) -> History:
-        """A joined critic's memory belongs to the episode, which a window never leaves."""
+        """A joined critic's hidden state belongs to the episode, which a window never leaves."""
         return History() if self.plan.joined else batch.history(NOW, self.plan.columns[0])
 
     def _cleared(self, hidden_states: Tensor, batch: Batch, frames: slice) -> Tensor:

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from marl_runtime.buffers.frames import Observed
 from marl_runtime.envs.contract import Step
-from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.base import Context
 from marl_runtime.learners.critic_plans import central_sources, reader_for, resolve_input
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.losses import mean_weights, value_error
 from marl_runtime.learners.off_policy.base import OffPolicy
 from marl_runtime.learners.off_policy.batches import EVERY, NEXT, NOW, Batch, ValueScale

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from marl_runtime.learners.base import Context, Group
+from marl_runtime.learners.base import Context
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.losses import mean_weights
 from marl_runtime.learners.off_policy.actor_critic import ActionSample, ActorCritic
 from marl_runtime.learners.off_policy.batches import EVERY, NEXT, NOW, Batch

@@ -55,7 +55,7 @@ def shard_size(optimiser: Optimiser) -> int:
 
 
 class _Descent:
-    """One job's way through its minibatches. The thread that ends a minibatch's last shard takes the step."""
+    """One task's way through its minibatches. The thread that ends the last shard takes the step."""
 
     def __init__(self, task: SGDTask, epochs: int, minibatches: int, progress: float) -> None:
         self._task, self._progress = task, progress
@@ -112,11 +112,11 @@ class MinibatchSGD:
         self._pool = ThreadPool(threads)
 
     def fit(self, tasks: Sequence[SGDTask], progress: float) -> list[Tensor]:
-        """For each job, the means over its steps of what its loss logs, and then of its gradient's norm."""
+        """For each task, the means over its steps of what its loss logs, and then of its gradient's norm."""
         descents = [_Descent(task, self._epochs, self._minibatches, progress) for task in tasks]
-        tasks = [task for descent in descents for task in descent.next_shards()]
+        shards = [shard for descent in descents for shard in descent.next_shards()]
         alone = max(descent.shard_size for descent in descents) < _LEAST_SIZE_FOR_THREADS
-        self._pool.run(tasks, alone)
+        self._pool.run(shards, alone)
         return [torch.stack(descent.logs).mean(0) for descent in descents]
 
     def close(self) -> None:

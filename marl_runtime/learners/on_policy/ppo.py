@@ -15,8 +15,9 @@ from marl_runtime.buffers.storage import bytes_of, chunked, map_tensors
 from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.learners.actors import Actors
-from marl_runtime.learners.base import Context, Group, Learner
+from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.critic_plans import plan_critics, reader_for
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.losses import clipped_surrogate, standardised
 from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.on_policy.credit import CreditAssigner
@@ -139,7 +140,7 @@ class PPO(Learner):
         self.sgd.close()
 
     def policy_task(self, index: int, advantages: Tensor) -> SGDTask:
-        """The job that fits one group's policy, given its agents' advantages, (T, E, A)."""
+        """The task that fits one group's policy, given its agents' advantages, (T, E, A)."""
         group, record, columns = self.groups[index], self.rollout.records.fields, self.reader.columns[index]
         hidden_states = self.rollout.hidden_states.fields[index]
         data = PolicyData(
@@ -163,7 +164,7 @@ class PPO(Learner):
         )
 
     def log_ratios(self, index: int, task: SGDTask) -> Tensor:
-        """Of a policy's job, (T, E, A). A few runs of steps at a time, to bound the memory."""
+        """Of a policy's task, (T, E, A). A few runs of steps at a time, to bound the memory."""
         num_envs, runs = self.context.num_envs, []
         size = num_envs * max(1, int(shard_size(task.optimiser) / (task.chunk_size * num_envs)))
         for first in range(0, task.chunks, size):
@@ -201,7 +202,7 @@ class PPO(Learner):
         self.updates += 1
 
     def _compute_returns(self) -> tuple[list[Tensor], list[SGDTask]]:
-        """Each group's advantages, and each critic's job."""
+        """Each group's advantages, and each critic's task."""
         record, objective = self.rollout.records.fields, self.objective
         credit, present = self.assign_credit(record), self.reader.present(record.observed)
         values, advantages, tasks = torch.empty_like(credit.rewards), torch.empty_like(credit.rewards), []

@@ -34,7 +34,7 @@ def agent_ended(record: Record) -> Tensor:
 
 
 def kept_before(ended: Tensor) -> Tensor:
-    """`History.keep` for a rollout whose first memory has already been cleared where it had to be."""
+    """`History.keep` for a rollout whose first hidden state has already been cleared where it had to be."""
     return torch.cat([torch.ones_like(ended[:1]), ~ended[:-1]])
 
 
@@ -51,7 +51,7 @@ class ValueCritic:
     def compute_returns(
         self, rollout: Rollout, credit: Credit, bounds: Tensor
     ) -> tuple[Tensor, Tensor, SGDTask]:
-        """Its agents' values and advantages, (T, E, agents), and the job that fits it to their returns."""
+        """Its agents' values and advantages, (T, E, agents), and the task that fits it to their returns."""
         plan, settings, record = self.plan, self._settings, rollout.records.fields
         sources, credit = plan.read(record.observed.sources), Credit(*map(plan.select, credit))
         row_ended = record.env_ended if plan.joined else plan.select(agent_ended(record))
@@ -60,7 +60,7 @@ class ValueCritic:
         starts = torch.cat([self.hidden_state[None], hidden_states[:-1]])
         self.hidden_state = hidden_states[-1] * ~row_ended[-1, ..., None]
 
-        # A cut step's successor is valued with the memory of the episode that reached it.
+        # A cut step's successor is valued with the hidden state of the episode that reached it.
         cut = rollout.final_observations()
         reached = map_tensors(lambda x: x[None], plan.read(cut.sources))
         next_outputs = outputs.roll(-1, 0)

@@ -1,0 +1,74 @@
+"""A policy and the agents that share it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from gymnasium import Space, spaces
+
+from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.envs.trees import leaf_spaces
+from marl_runtime.errors import UsageError
+from marl_runtime.learners.settings import AgentSettings, LearningSettings
+from marl_runtime.networks.policy import Policy
+
+SettingsT = TypeVar("SettingsT", bound=AgentSettings, covariant=True)
+
+
+@dataclass(frozen=True)
+class Group(Generic[SettingsT]):
+    """Agents that act in the same way, by one policy network. Random and scripted ones have none."""
+
+    name: str
+    agents: tuple[AgentID, ...]
+    observation_space: Space
+    action_space: Space
+    settings: SettingsT
+    network: Policy | None = None
+    slots: tuple[int, ...] | None = None
+    """The agents' places among those that the policy was trained for, if they are not just those."""
+    greedy: bool = True
+    """Whether it takes its best action when it plays, rather than sample one."""
+
+    @property
+    def has_policy(self) -> bool:
+        return self.network is not None
+
+    @property
+    def policy(self) -> Policy:
+        if self.network is None:
+            raise UsageError(
+                f"Agent {self.agents[0]!r} is {self.settings.algo}, so it has no policy network."
+            )
+        return self.network
+
+    @property
+    def learns(self) -> bool:
+        return isinstance(self.settings, LearningSettings)
+
+    @property
+    def can_sample(self) -> bool:
+        """Action values and DDPG's continuous actions have no distribution."""
+        if not self.has_policy or self.policy.kind == "values":
+            return False
+        has_choices = not all(isinstance(leaf, spaces.Box) for leaf in leaf_spaces(self.action_space))
+        return has_choices or self.policy.kind != "squashed"
+
+    def only(self, agents: Iterable[AgentID]) -> "Group[SettingsT]":
+        """The same way of acting, for some of its agents."""
+        places = [self.agents.index(agent) for agent in agents]
+        slots = tuple(self.slots[place] if self.slots else place for place in places)
+        return replace(self, agents=tuple(self.agents[place] for place in places), slots=slots)
+
+    def require_spaces(self, agent: AgentID, spec: EnvSpec) -> None:
+        """Refuse to play `agent` of an env in which it has other spaces."""
+        pairs = (
+            ("observation", self.observation_space, spec.observation_spaces[agent]),
+            ("action", self.action_space, spec.action_spaces[agent]),
+        )
+        for kind, trained, found in pairs:
+            if trained != found:
+                raise UsageError(
+                    f"Policy {self.name!r} was trained with the {kind} space {trained}, "
+                    f"but agent {agent!r} of {spec.name} has {found}."
+                )
