@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from marl_runtime.envs.trees import leaf_spaces, nest
 from marl_runtime.errors import UsageError
+from marl_runtime.networks.kernels.fallback import is_plain_cpu
 from marl_runtime.networks.kernels.pooling import average_blocks
-from marl_runtime.networks.layers import Dense, concatenate, initialise, is_plain_cpu
+from marl_runtime.networks.layers import Dense, concatenate, initialise
 from marl_runtime.networks.running_mean_std import RunningMeanStd
 from marl_runtime.networks.settings import NetworkSettings
 from marl_runtime.references.loading import load_reference

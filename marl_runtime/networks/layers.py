@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marl_runtime.networks.kernels.dense import FUSED, dense
+from marl_runtime.networks.kernels.fallback import suits_kernels
 
 _ACTIVATIONS = {
     "none": lambda x: x,
@@ -16,16 +17,7 @@ _ACTIVATIONS = {
 }
 # With fewer rows, laying the weights out costs more than the kernel saves.
 _LEAST_ROWS = 48
-_MOST_WEIGHTS = 2**20
-
-
-def is_plain_cpu(x: Tensor) -> bool:
-    """A tensor that is being traced for export is of a subclass, which NumPy cannot read."""
-    return type(x) is Tensor and x.is_cpu
-
-
-def suits_kernels(x: Tensor, weight: Tensor) -> bool:
-    return is_plain_cpu(x) and x.dtype is torch.float32 and weight.numel() <= _MOST_WEIGHTS
+MOST_KERNEL_WEIGHTS = 2**20
 
 
 def concatenate(parts: list[Tensor], axis: int = -1) -> Tensor:
@@ -51,9 +43,20 @@ class Dense(nn.Linear):
         self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, activation = self.weight, self.activation
-        if not (suits_kernels(x, weight) and x.numel() >= _LEAST_ROWS * self.in_features):
-            return activate(functional.linear(x, weight, self.bias), activation)
+        weight, bias, activation = self.weight, self.bias, self.activation
+        if not (suits_kernels(x, weight, bias) and _fit_the_kernel(x, weight, bias)):
+            return activate(functional.linear(x, weight, bias), activation)
         if activation in FUSED:
-            return dense(x, weight, self.bias, activation)
-        return activate(dense(x, weight, self.bias, "none"), activation)
+            return dense(x, weight, bias, activation)
+        return activate(dense(x, weight, bias, "none"), activation)
+
+
+def _fit_the_kernel(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
+    """Kernels check no bounds, so wrong shapes are left for torch to refuse."""
+    return (
+        x.dim() > 1
+        and weight.shape == (*bias.shape, x.shape[-1])
+        and bias.dim() == 1
+        and x.numel() >= _LEAST_ROWS * x.shape[-1]
+        and weight.numel() <= MOST_KERNEL_WEIGHTS
+    )

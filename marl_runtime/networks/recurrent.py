@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from marl_runtime.networks.kernels.fallback import is_plain_cpu, is_unaltered, suits_kernels
 from marl_runtime.networks.kernels.gru import unroll_gru
-from marl_runtime.networks.layers import concatenate, initialise, suits_kernels
+from marl_runtime.networks.layers import MOST_KERNEL_WEIGHTS, concatenate, initialise
 from marl_runtime.networks.settings import NetworkSettings
 
 _GATE_GAIN = 8.0
@@ -42,9 +43,25 @@ def unroll_cell(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
     return torch.stack(hidden_states)
 
 
+def _fit_the_kernel(cell: nn.GRUCell, x: Tensor, history: History) -> bool:
+    """Kernels check no bounds, so other shapes are left for torch to broadcast or refuse."""
+    state: Any = history.hidden_state
+    weights = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh
+    if not (suits_kernels(x, state, *weights) and is_unaltered(cell, nn.GRUCell) and x.dim() == 3):
+        return False
+    steps, rows, width = x.shape
+    masks = [mask for mask in (history.keep, history.advance) if mask is not None]
+    return (
+        [each.shape for each in weights] == [(3 * width, width)] * 2 + [(3 * width,)] * 2
+        and state.shape == (rows, width)
+        and all(is_plain_cpu(m) and m.dtype is torch.bool and m.shape == (steps, rows) for m in masks)
+        and 3 * width * width <= MOST_KERNEL_WEIGHTS
+    )
+
+
 def unroll_layer(cell: nn.RNNCellBase, x: Tensor, history: History) -> Tensor:
     """`unroll_cell`, by the fastest route."""
-    if isinstance(cell, nn.GRUCell) and suits_kernels(x, cell.weight_hh):
+    if isinstance(cell, nn.GRUCell) and _fit_the_kernel(cell, x, history):
         return unroll_gru(cell, x, *history)
     return unroll_cell(cell, x, history)
 

@@ -1,12 +1,15 @@
 """A linear layer with its activation, a few rows at a time so that they stay in the cache."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from marl_runtime.compiled import compiled
+from marl_runtime.networks.kernels.fallback import gradients_by_torch, needs_torch
 from marl_runtime.networks.kernels.functions import ONE, ZERO, tanh
 from marl_runtime.networks.kernels.products import add_gradients, multiply, pack, pack_transposed
 
@@ -75,31 +78,40 @@ def weight_gradient(summed: np.ndarray, weight: np.ndarray) -> Tensor:
     return torch.from_numpy(summed if summed.shape == weight.shape else summed.T)
 
 
-def _run(x: Tensor, weight: Tensor, bias: Tensor, activation: int) -> tuple[Tensor, tuple[np.ndarray, ...]]:
+def _run(x: Tensor, weight: Tensor, bias: Tensor, activation: int) -> Tensor:
     y = torch.empty((*x.shape[:-1], weight.shape[0]), dtype=torch.float32)
-    inputs, weights, outputs = rows_of(x), rows_of(weight), rows_of(y)
-    _forward(inputs, weights, bias.numpy(force=True), activation, outputs)
-    return y, (inputs, weights, outputs)
+    _forward(rows_of(x), rows_of(weight), rows_of(bias)[0], activation, rows_of(y))
+    return y
+
+
+def _by_torch(activation: int, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    y = functional.linear(x, weight, bias)
+    return y.tanh() if activation == _TANH else y.relu() if activation == _RELU else y
 
 
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, activation: int) -> Tensor:
-        y, ctx.arrays = _run(x, weight, bias, activation)
-        ctx.activation, ctx.shape = activation, x.shape
+        y, ctx.activation = _run(x, weight, bias, activation), activation
+        # As in torch, only an activation needs its output to be left as it is.
+        ctx.save_for_backward(x, weight, bias, y if activation else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, y), (for_x, trains, *_) = ctx.arrays, ctx.needs_input_grad
-        d_x = torch.empty(ctx.shape if for_x else (0, 1), dtype=torch.float32)
-        d_weight, d_bias = _backward(x, weight, y, rows_of(d_y), ctx.activation, rows_of(d_x), trains)
-        if not trains:
-            return d_x, None, None, None
-        return d_x if for_x else None, weight_gradient(d_weight, weight), torch.from_numpy(d_bias), None
+        (x, weight, bias, y), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        if needs_torch(d_y):
+            return (*gradients_by_torch(partial(_by_torch, ctx.activation), (x, weight, bias), wanted, d_y),)
+        for_x, trains = wanted[0], wanted[1] or wanted[2]
+        d_x, weights = torch.empty(x.shape if for_x else (0, 1), dtype=torch.float32), rows_of(weight)
+        outputs = rows_of(d_y if y is None else y)
+        d_weight, d_bias = _backward(
+            rows_of(x), weights, outputs, rows_of(d_y), ctx.activation, rows_of(d_x), trains
+        )
+        return d_x if for_x else None, weight_gradient(d_weight, weights), torch.from_numpy(d_bias), None
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     if torch.is_grad_enabled():
         return _Dense.apply(x, weight, bias, FUSED[activation])
-    return _run(x, weight, bias, FUSED[activation])[0]
+    return _run(x, weight, bias, FUSED[activation])

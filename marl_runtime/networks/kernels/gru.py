@@ -4,6 +4,7 @@ A few sequences at a time go through every step, so that they stay in the cache.
 width. Gates lie in torch's order: reset, update, candidate.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from marl_runtime.compiled import compiled
 from marl_runtime.networks.kernels.dense import rows_of, weight_gradient
+from marl_runtime.networks.kernels.fallback import gradients_by_torch, needs_torch
 from marl_runtime.networks.kernels.functions import ONE, ZERO, logistic, tanh
 from marl_runtime.networks.kernels.products import add_gradients, multiply, pack, pack_transposed
 
@@ -36,7 +38,7 @@ def _forward(
     kept: np.ndarray,
     after: np.ndarray,
 ) -> None:
-    """`kept`, (T or 1, B, 4, H), gets the gates and the state's share of the candidate, for going back."""
+    """`kept`, (T or 1, B, 5, H), gets the gates, the state's share of the candidate, and the old state."""
     steps, batch, width = after.shape
     input_weight, state_weight, input_bias, state_bias = weights
     input_panels, state_panels = pack_transposed(input_weight), pack_transposed(state_weight)
@@ -61,6 +63,8 @@ def _forward(
                     gates[b, 2, j] = tanh(from_input[b, 2, j])
                 for j in range(width):
                     gates[b, 3, j] = from_state[b, 2, j]
+                for j in range(width):
+                    gates[b, 4, j] = before[b, j]
                 moves = ONE if moving[b] else ZERO
                 for j in range(width):
                     new[b, j] = before[b, j] + moves * (ONE - gates[b, 1, j]) * (
@@ -101,18 +105,16 @@ def _through_gates(
 @compiled
 def _backward(
     x: np.ndarray,
-    state: np.ndarray,
     weights: tuple,
     keep: np.ndarray,
     advance: np.ndarray,
     kept: np.ndarray,
-    after: np.ndarray,
     d_after: np.ndarray,
     d_x: np.ndarray,
     trains: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fills `d_x`. Returns the gradients of the first state and, if `trains`, the weights and biases."""
-    steps, batch, width = after.shape
+    steps, batch, width = d_after.shape
     input_panels, state_panels = pack(weights[0]), pack(weights[1])
     d_weights, d_biases = np.zeros((2, width, 3 * width), np.float32), np.zeros((2, 3 * width), np.float32)
     d_first, zeros = np.zeros((batch, width), np.float32), np.zeros((1, width), np.float32)
@@ -121,9 +123,10 @@ def _backward(
         before, carried = np.empty((count, width), np.float32), d_first[rows]
         d_input, d_state = np.empty((count, 3, width), np.float32), np.empty((count, 3, width), np.float32)
         for t in range(steps - 1, -1, -1):
-            _entering(after[t - 1, rows] if t else state[rows], keep[t, rows], before)
-            arriving = d_after[t, rows]
+            arriving, gates = d_after[t, rows], kept[t, rows]
             for b in range(count):
+                for j in range(width):
+                    before[b, j] = gates[b, 4, j]
                 for j in range(width):
                     carried[b, j] += arriving[b, j]
             _through_gates(kept[t, rows], before, advance[t, rows], carried, d_input, d_state)
@@ -138,51 +141,53 @@ def _backward(
 
 def _run(
     x: Tensor, state: Tensor, masks: tuple, weights: tuple[Tensor, ...], steps_kept: int
-) -> tuple[Tensor, tuple]:
+) -> tuple[Tensor, Tensor]:
     _, batch, width = shape = x.shape
-    after, kept = (
-        torch.empty(shape, dtype=torch.float32),
-        torch.empty(steps_kept, batch, 4, width, dtype=torch.float32),
-    )
-    arrays = (
-        rows_of(x).reshape(shape),
-        rows_of(state),
-        tuple(map(rows_of, weights)),
-        *masks,
-        kept.numpy(),
-        after.numpy(),
-    )
-    _forward(*arrays)
-    return after, arrays
+    after, kept = x.new_empty(shape), x.new_empty(steps_kept, batch, 5, width)
+    arrays = rows_of(x).reshape(shape), rows_of(state), tuple(map(rows_of, weights)), *map(rows_of, masks)
+    _forward(*arrays, kept.numpy(), after.numpy())
+    return after, kept
+
+
+def _by_torch(keep: Tensor, advance: Tensor, x: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
+    states = []
+    for t in range(len(x)):
+        state = state * keep[t, :, None]
+        state = torch.where(advance[t, :, None], torch.gru_cell(x[t], state, *weights), state)
+        states.append(state)
+    return torch.stack(states)
 
 
 class _Unroll(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, state: Tensor, masks: tuple, *weights: Tensor) -> Tensor:
-        after, ctx.arrays = _run(x, state, masks, weights, len(x))
+    def forward(
+        ctx: Any, keep: Tensor, advance: Tensor, x: Tensor, state: Tensor, *weights: Tensor
+    ) -> Tensor:
+        after, kept = _run(x, state, (keep, advance), weights, len(x))
+        ctx.save_for_backward(kept, keep, advance, x, state, *weights)
         return after
 
     @staticmethod
     def backward(ctx: Any, d_after: Tensor) -> tuple[Tensor | None, ...]:
-        d_x, trains = torch.empty(d_after.shape, dtype=torch.float32), ctx.needs_input_grad[-1]
+        (kept, keep, advance, *inputs), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        if needs_torch(d_after):
+            return None, None, *gradients_by_torch(partial(_by_torch, keep, advance), inputs, wanted, d_after)
+        x, _, *weights = inputs
+        d_x, arrays = x.new_empty(x.shape), tuple(map(rows_of, weights))
         d_state, d_weights, d_biases = _backward(
-            *ctx.arrays, d_after.contiguous().numpy(), d_x.numpy(), trains
+            *(rows_of(x).reshape(x.shape), arrays, rows_of(keep), rows_of(advance), kept.numpy()),
+            *(rows_of(d_after).reshape(x.shape), d_x.numpy(), any(wanted[2:])),
         )
-        d_trained = (
-            *(weight_gradient(each, ctx.arrays[2][0]) for each in d_weights),
-            *torch.from_numpy(d_biases),
-        )
-        return d_x, torch.from_numpy(d_state), None, *(d_trained if trains else [None] * 4)
+        d_trained = *(weight_gradient(each, arrays[0]) for each in d_weights), *torch.from_numpy(d_biases)
+        return None, None, d_x, torch.from_numpy(d_state), *d_trained
 
 
 def unroll_gru(
     cell: torch.nn.GRUCell, x: Tensor, state: Any, keep: Tensor | None, advance: Tensor | None
 ) -> Tensor:
     """The state after each step of `x`, both (T, B, H)."""
-    masks = tuple(
-        np.ones(x.shape[:2], bool) if m is None else np.ascontiguousarray(m.numpy()) for m in (keep, advance)
-    )
+    masks = tuple(x.new_ones(x.shape[:2], dtype=torch.bool) if m is None else m for m in (keep, advance))
     weights = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh
     if torch.is_grad_enabled():
-        return _Unroll.apply(x, state, masks, *weights)
+        return _Unroll.apply(*masks, x, state, *weights)
     return _run(x, state, masks, weights, 1)[0]

@@ -20,9 +20,9 @@ _CACHE_LINE = 64
 def _blank_panels(depth: int, columns: int) -> np.ndarray:
     width = LANES if columns <= LANES else LANES * WIDE_VECTORS
     count = (columns + width - 1) // width
-    hidden_state = np.empty(count * depth * width + _CACHE_LINE // 4, np.float32)
-    first = -np.int64(hidden_state.ctypes.data) % _CACHE_LINE // 4
-    panels = hidden_state[first : first + count * depth * width].reshape(count, depth, width)
+    memory = np.empty(count * depth * width + _CACHE_LINE // 4, np.float32)
+    first = -np.int64(memory.ctypes.data) % _CACHE_LINE // 4
+    panels = memory[first : first + count * depth * width].reshape(count, depth, width)
     if columns % width:
         panels[-1] = 0
     return panels

@@ -1,6 +1,6 @@
 """The innermost loop of a matrix product: a tile of the result, summed in vector registers.
 
-Numba's own vectoriser keeps the sums in hidden state, and is five times slower.
+Numba's own vectoriser keeps the sums in memory, and is five times slower.
 """
 
 from typing import Any
