@@ -67,28 +67,6 @@ def saved_settings(
     return settings
 
 
-def comparable_settings(config: Mapping[str, Any]) -> dict[str, str]:
-    """A resolved `config.toml` as a text for each setting, such as "speaker_0: 16, listener_0: 64"."""
-    settings = {
-        key: value_text(value) for key, value in config.items() if key not in ("format", "env", "agents")
-    }
-    settings |= {f"env.{key}": value_text(value) for key, value in sorted(config.get("env", {}).items())}
-    tables = config.get("agents", {})
-    for key in dict.fromkeys(key for table in tables.values() for key in table):
-        own = {agent: value_text(table[key]) for agent, table in tables.items() if key in table}
-        families: dict[str, list[str]] = {}
-        for agent in tables:
-            families.setdefault(agent.rstrip("0123456789"), []).append(agent)
-        parts = []
-        for stem, agents in families.items():
-            if len(agents) > 1 and len({own.get(agent) for agent in agents}) == 1 and agents[0] in own:
-                parts.append(f"{stem}*: {own[agents[0]]}")
-            else:
-                parts += [f"{agent}: {own[agent]}" for agent in agents if agent in own]
-        settings[key] = ", ".join(parts)
-    return settings
-
-
 def value_text(value: Any) -> str:
     """The same text however the value was spelt: 2e6 is 2000000, and [64, 64] is 64x64."""
     if isinstance(value, Mapping):
@@ -105,3 +83,23 @@ def value_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e16 else value)
+
+
+def comparable_settings(config: Mapping[str, Any], text: Callable[[Any], str] = value_text) -> dict[str, str]:
+    """A resolved `config.toml` as a text for each setting, such as "speaker_0: 16, listener_0: 64"."""
+    settings = {key: text(value) for key, value in config.items() if key not in ("format", "env", "agents")}
+    settings |= {f"env.{key}": text(value) for key, value in sorted(config.get("env", {}).items())}
+    tables = config.get("agents", {})
+    for key in dict.fromkeys(key for table in tables.values() for key in table):
+        own = {agent: text(table[key]) for agent, table in tables.items() if key in table}
+        families: dict[str, list[str]] = {}
+        for agent in tables:
+            families.setdefault(agent.rstrip("0123456789"), []).append(agent)
+        parts = []
+        for stem, agents in families.items():
+            if len(agents) > 1 and len({own.get(agent) for agent in agents}) == 1 and agents[0] in own:
+                parts.append(f"{stem}*: {own[agents[0]]}")
+            else:
+                parts += [f"{agent}: {own[agent]}" for agent in agents if agent in own]
+        settings[key] = ", ".join(parts)
+    return settings
