@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from marl_runtime import resume, train
-from marl_runtime.training.run import Observer, Run
+from marl_runtime import Callback, resume, train
+from marl_runtime.training.run import Run
 from tests.training.runs import learned_by, lines_of
 
 ON_POLICY = {"algo": "rmappo", "rollout_length": 30}
@@ -31,11 +31,11 @@ ENVS = {
 COMMON = {"scenario": "mpe/simple_speaker_listener", "num_envs": 8, "eval_episodes": 8, "quiet": True}
 
 
-class Announcer(Observer):
+class Announcer(Callback):
     def __init__(self) -> None:
         self.event = multiprocessing.get_context("fork").Event()
 
-    def started(self, run: Run) -> None:
+    def on_start(self, run: Run) -> None:
         self.event.set()
 
 
@@ -44,7 +44,7 @@ def survives(settings: dict, kills: int, folder: Path, rng: random.Random) -> bo
     landed = in_a_save = 0
     for life in range(kills):
         # Every other life saves at each step, so that its kill is likely to land in a save.
-        options = {"observers": [announcer := Announcer()], "checkpoint_seconds": 0.01 * (life % 2)}
+        options = {"callbacks": [announcer := Announcer()], "checkpoint_seconds": 0.01 * (life % 2)}
         call = (resume, {"run": run, "quiet": True}) if life else (train, {"out": run} | COMMON | settings)
         process = multiprocessing.get_context("fork").Process(target=call[0], kwargs=call[1] | options)
         process.start()
@@ -61,10 +61,10 @@ def survives(settings: dict, kills: int, folder: Path, rng: random.Random) -> bo
 
 
 def checkpoint_share(folder: Path) -> None:
-    class Timer(Observer):
+    class Timer(Callback):
         saving = 0.0
 
-        def planned(self, run: Run) -> None:
+        def on_start(self, run: Run) -> None:
             save = run._save
 
             def timed_save() -> None:
@@ -76,7 +76,7 @@ def checkpoint_share(folder: Path) -> None:
 
     timer = Timer()
     settings = {"algo": "iql", "steps": 1_000_000, "buffer_size": 500_000, "quiet": True}
-    run = train("mpe/simple_spread", out=folder, observers=[timer], **settings)
+    run = train("mpe/simple_spread", out=folder, callbacks=[timer], **settings)
     size = max(path.stat().st_size for path in (folder / "checkpoints").iterdir())
     print(
         f"Checkpoints of {size / 2**20:.0f} MiB took {timer.saving / run.seconds:.1%} of {run.seconds:.0f} s"

@@ -36,6 +36,9 @@ def check(
         f"Critics read: {_critic_input(report.spec)}",
         f"Algorithms, each also with an r in front: {_algorithms(report.spec)}",
     ]
+    if report.info_metrics:
+        means = ", ".join(f"{name} {mean:.3g}" for name, mean in report.info_metrics.items())
+        lines.append(f"Logged from the last infos, here of random play: {means}")
     if report.steps_per_second:
         lines.insert(0, f"Speed: {report.steps_per_second:,.0f} steps a second, with 4 envs in one process")
     console.print("\n".join(lines), soft_wrap=True)

@@ -73,8 +73,9 @@ def crossplay(
     first, cells, every = result.cells[0][0], result.cells, [cell for row in result.cells for cell in row]
     if as_json:
         sides = {"runs": result.runs, "row_agents": result.row_agents, "column_agents": result.column_agents}
-        means = {name: [[cell.means[name] for cell in row] for row in cells] for name in first.means}
-        intervals = {name: [[cell.intervals[name] for cell in row] for row in cells] for name in first.means}
+        names = dict.fromkeys(name for cell in every for name in cell.means)
+        means = {name: [[cell.means.get(name) for cell in row] for row in cells] for name in names}
+        intervals = {name: [[cell.intervals.get(name) for cell in row] for row in cells] for name in names}
         how |= {"episodes": first.episodes, "greedy": _greedy(every)}
         print(json.dumps(sides | how | means | {"intervals": intervals}, default=repr))
     else:
@@ -112,6 +113,8 @@ def _show_scores(title: str, scores: "Scores") -> None:
     def cells(of: "Scores | None", name: str, sign: str) -> list[str]:
         if of is None:
             return []
+        if name not in of.means:  # An info that the env gave in one kind of play only.
+            return ["", ""]
         interval = of.intervals[name]
         ends = " to ".join(f"{end:{sign}z.3f}" for end in interval) if interval else ""
         return [f"{of.means[name]:{sign}z.3f}", ends]

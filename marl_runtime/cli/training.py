@@ -58,7 +58,7 @@ def train(
     from marl_runtime.training.api import launch
     from marl_runtime.training.display import Display
 
-    launch(settings, out, [] if quiet else [Display()], dry_run, trust)
+    launch(settings, out, None if quiet else Display(), dry_run, trust)
 
 
 def resume(
@@ -73,8 +73,8 @@ def resume(
     accept_code_changes: AcceptCodeChanges = False,
 ) -> None:
     """Go on exactly where a run stopped, or train it further."""
-    from marl_runtime.training import api
+    from marl_runtime.training.api import relaunch
+    from marl_runtime.training.display import Display
 
     changes = _typed(assignments, steps=steps, device=device)
-    api.require_changeable(changes)
-    api.resume(run, quiet=quiet, trust=trust, accept_code_changes=accept_code_changes, **changes)
+    relaunch(run, changes, None if quiet else Display(), trust, accept_code_changes)

@@ -13,8 +13,11 @@ from marl_runtime.errors import UsageError
 from marl_runtime.learners.settings import AgentSettings
 from marl_runtime.runs.folder import RunFolder, read_toml, reading
 from marl_runtime.runs.migrations import FORMAT, format_1, migrated
-from marl_runtime.runs.origins import ORIGIN, located
+from marl_runtime.runs.origins import OPTION_TABLES, ORIGIN, located
 from marl_runtime.runs.trust import require_own
+
+# Left out while empty, so that runs from before these settings existed compare equal.
+_ONLY_IF_USED = ("best_metric", "train_wrapper", "callbacks", "callback_options", "eval_env")
 
 
 def read_settings(path: Path, of_run: bool = False) -> dict[str, Any]:
@@ -57,9 +60,10 @@ def scenario_and_config(scenario: Any, config: Any) -> tuple[Any, Any]:
 
 def with_options_read(layer: dict[str, Any]) -> dict[str, Any]:
     """Only options may be literals. Elsewhere one could spell a name that the check of trust has not seen."""
-    if not isinstance(options := layer.get("env"), dict):
-        return layer
-    return layer | {"env": {key: with_literals(value) for key, value in options.items()}}
+    tables = {name: layer[name] for name in OPTION_TABLES if isinstance(layer.get(name), dict)}
+    return layer | {
+        name: {key: with_literals(x) for key, x in table.items()} for name, table in tables.items()
+    }
 
 
 def resolved_config(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> dict[str, Any]:
@@ -68,9 +72,13 @@ def resolved_config(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> di
     first, *rest = tables.values()
     common = {key: value for key, value in first.items() if all(table.get(key) == value for table in rest)}
     own = {name: {k: v for k, v in table.items() if k not in common} for name, table in tables.items()}
-    document = {"format": FORMAT} | run.model_dump(exclude={"env"}) | common
+    unused = {key for key in _ONLY_IF_USED if not getattr(run, key)}
+    document = {"format": FORMAT} | {key: x for key, x in run if key not in {"env", *unused}} | common
     return document | {"env": run.env, "agents": {name: table for name, table in own.items() if table}}
 
 
 def config_text(document: Mapping[str, Any]) -> str:
-    return tomli_w.dumps({**document, "env": options_to_toml(document["env"])})
+    tables = {key: options_to_toml(document[key]) for key in ("env", "eval_env") if key in document}
+    if by_callback := document.get("callback_options"):
+        tables["callback_options"] = {name: options_to_toml(each) for name, each in by_callback.items()}
+    return tomli_w.dumps({**document, **tables})

@@ -1,12 +1,13 @@
 """A run's config: settings of the whole run, and layered rules for its agents. Nothing here imports torch."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.registry import AGENT_KEYS, algorithm_name
@@ -14,9 +15,23 @@ from marl_runtime.learners.settings import Auto, Count, Positive, Rate
 from marl_runtime.networks.settings import ANY_CASE, Settings
 from marl_runtime.references.loading import absolute_reference
 from marl_runtime.references.objects import reference_to
-from marl_runtime.runs.origins import FOLDER_KEYS, ORIGIN, REFERENCE_KEYS
+from marl_runtime.runs.origins import FOLDER_KEYS, OPTION_TABLES, ORIGIN, REFERENCE_KEYS
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+_EXAMPLES = {
+    "env": "[env] num_good = 2",
+    "eval_env": "[eval_env] num_good = 2",
+    "callback_options": "[callback_options.StopWhenSolved] threshold = 0.9",
+    "agents": '[agents."speaker_0"] lr = 3e-4',
+}
+
+
+def _evaluation_metric(text: str) -> str:
+    found = re.fullmatch(r"(-?)(?:eval/)?((?:info|return)/.+|episode_length)", text.strip())
+    if text and not found:
+        raise ValueError("a metric of evaluation, such as eval/info/success or -eval/episode_length")
+    return f"{found[1]}eval/{found[2]}" if found else ""
 
 
 class RunSettings(Settings):
@@ -48,13 +63,33 @@ class RunSettings(Settings):
     """Episodes in each evaluation; 0 turns them off. `"auto"`: 1,000 compiled or 20 plain ones."""
     eval_actions: Annotated[Literal["auto", "greedy", "sampled"], ANY_CASE] = "auto"
     """How the team plays when it is evaluated or loaded. `"auto"` is greedy where that harms no agent."""
+    best_metric: Annotated[str, AfterValidator(_evaluation_metric)] = ""
+    """The metric that chooses the best policy, such as `"eval/info/success"`. With a `-` in front, lower is
+    better. By default, and in a tie, the sum of the learning agents' returns decides."""
     checkpoint_seconds: Rate = 30.0
     """Seconds between checkpoints; 0 saves at every step. Slow saves stretch it, to stay under 2%."""
     wrapper: str = ""
     """`module:name` or `file.py:name` of a function that takes the vector env and returns it wrapped."""
+    train_wrapper: str = ""
+    """The same for training only, as for reward shaping. It goes around `wrapper`, and keeps the spaces."""
+    callbacks: list[str] = Field(default_factory=list)
+    """[Callbacks](callbacks.md), each as `file.py:name` or `module:name`, or `"wandb"`."""
+    callback_options: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Arguments for each callback's constructor, in a table under the callback's name."""
     env: dict[str, Any] = Field(default_factory=dict)
     """Options for the scenario. TOML has no None, so write the string `"None"`. A tuple is
     `{ python = "(1, 2)" }`."""
+    eval_env: dict[str, Any] = Field(default_factory=dict)
+    """Options that replace those of `env` whenever the team is evaluated or rendered."""
+
+    def for_evaluation(self, kept_options: Iterable[str] = ()) -> "RunSettings":
+        """Without all that is only for training. `eval_env` does not replace the `kept_options` of `env`."""
+        options = {key: value for key, value in self.eval_env.items() if key not in kept_options}
+        changes = {"env": self.env | options, "eval_env": {}, "train_wrapper": ""}
+        changes |= {"callbacks": [], "callback_options": {}}
+        if options and self.compiled:
+            changes["compiled"] = "auto"  # The compiled env may not cover these options.
+        return self.model_copy(update=changes)
 
 
 @dataclass(frozen=True)
@@ -88,14 +123,18 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any], whose: str = "")
 
 def make_config(*layers: Mapping[str, Any]) -> Config:
     """Each layer is laid out like a config file, and wins over those before it."""
-    run: dict[str, Any] = {"env": {}}
+    run: dict[str, Any] = {key: {} for key in OPTION_TABLES}
     rules = []
     for layer in layers:
         values = anchored(layer, Path.cwd())
         for key in ("format", ORIGIN):  # A run's own config.toml has these.
             values.pop(key, None)
-        options, tables = _table(values.pop("env", {}), "env"), _table(values.pop("agents", {}), "agents")
-        run["env"] |= {key: None if _is_none(value) else _plain(value) for key, value in options.items()}
+        tables = _table(values.pop("agents", {}), "agents")
+        for key in ("env", "eval_env"):
+            run[key] |= _options(values.pop(key, {}), key)
+        by_callback = run["callback_options"]
+        for name, options in _table(values.pop("callback_options", {}), "callback_options").items():
+            by_callback[name] = by_callback.get(name, {}) | _options(options, f"callback_options.{name}")
         run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}
         rules.append(_rule(None, values))
         rules += [_rule(str(name), _table(table, f"agents.{name}")) for name, table in tables.items()]
@@ -108,15 +147,39 @@ def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key, value in layer.items():
         if key == "agents" and isinstance(value, Mapping):
             values[key] = {n: anchored(t, folder) if isinstance(t, Mapping) else t for n, t in value.items()}
-        elif key in REFERENCE_KEYS and callable(value):
-            values[key] = reference_to(value)
-        elif key in REFERENCE_KEYS and isinstance(value, str):
-            if _exists(folder, value.strip().rpartition(":")[0]):
-                values[key] = absolute_reference(value, folder)
+        elif key == "callbacks":
+            values[key] = [_reference(each, folder) for each in _listed(value)]
+        elif key in REFERENCE_KEYS and (callable(value) or isinstance(value, str)):
+            values[key] = _reference(value, folder)
         elif key in FOLDER_KEYS and value and (isinstance(value, str) or hasattr(value, "__fspath__")):
             path = Path(value).expanduser()
             values[key] = str((folder / path).resolve() if _exists(folder, path) else path)
     return values
+
+
+def _reference(value: Any, folder: Path) -> str:
+    if not isinstance(value, str):
+        return reference_to(value)
+    return absolute_reference(value, folder) if _exists(folder, value.strip().rpartition(":")[0]) else value
+
+
+def _listed(callbacks: Any) -> list[Any]:
+    """One callback needs no list, and a shell takes the quotes out of `["a.py:A", "b.py:B"]`."""
+    if isinstance(callbacks, str):
+        is_list = callbacks.startswith("[") and callbacks.endswith("]")
+        callbacks = (callbacks[1:-1].split(",") if is_list else [callbacks]) if callbacks else []
+    elif not isinstance(callbacks, list | tuple):
+        callbacks = [] if callbacks is None else [callbacks]
+    if any(each is None or isinstance(each, Mapping | list | tuple | int | float) for each in callbacks):
+        raise UsageError(
+            f'callbacks must be a list such as ["stop.py:StopWhenSolved"], found {callbacks!r}. Options go '
+            f"into a table of their own, as in {_EXAMPLES['callback_options']}."
+        )
+    return [each.strip() if isinstance(each, str) else each for each in callbacks]
+
+
+def _options(table: Any, name: str) -> dict[str, Any]:
+    return {key: None if _is_none(value) else _plain(value) for key, value in _table(table, name).items()}
 
 
 def _exists(folder: Path, path: str | Path) -> bool:
@@ -138,7 +201,7 @@ def _plain(value: Any) -> Any:
 
 def _table(value: Any, name: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        example = "[env] num_good = 2" if name == "env" else '[agents."speaker_0"] lr = 3e-4'
+        example = _EXAMPLES[name.partition(".")[0]]
         raise UsageError(f"{name!r} must be a table, as in {example}; found {value!r}.")
     return dict(value)
 

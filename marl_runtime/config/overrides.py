@@ -8,6 +8,7 @@ from typing import Any
 
 from marl_runtime.config.literals import parse_literal
 from marl_runtime.errors import UsageError
+from marl_runtime.runs.origins import OPTION_TABLES
 
 _KEY_PART = re.compile(r""""([^"]*)"|'([^']*)'|([^.]+)""")
 _PYTHON_WORDS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None}
@@ -23,7 +24,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip(" ."):
             raise UsageError(f"Expected KEY=VALUE, such as lr=3e-4, but found {assignment!r}.")
-        is_option = _parts(key)[0] == "env"
+        is_option = _parts(key)[0] in OPTION_TABLES
         assign(
             tables,
             key,

@@ -8,7 +8,7 @@ from typing import Any
 
 from marl_runtime.config.layers import Config, RunSettings
 from marl_runtime.config.resolving import resolve_agents
-from marl_runtime.envs.contract import AgentID, VectorEnv
+from marl_runtime.envs.contract import AgentID, EnvSpec, VectorEnv
 from marl_runtime.errors import UsageError
 from marl_runtime.factory import make_vec_env
 from marl_runtime.learners.settings import AgentSettings, ReplaySettings
@@ -24,6 +24,7 @@ class Plan:
     run: RunSettings
     """Nothing that changes results is left "auto"."""
     agents: dict[AgentID, AgentSettings]
+    evaluation_spec: EnvSpec
 
 
 def make_env(run: RunSettings, num_envs: int, **changes: Any) -> VectorEnv:
@@ -36,29 +37,60 @@ def make_env(run: RunSettings, num_envs: int, **changes: Any) -> VectorEnv:
         "timeout": run.timeout or None,
     }
     env = make_vec_env(scenario, num_envs, **arguments | changes)
-    if not run.wrapper:
-        return env
     with ExitStack() as on_failure:
         on_failure.enter_context(env)
-        wrapped = load_reference(run.wrapper)(env)
-        if not isinstance(wrapped, VectorEnv):
-            raise UsageError(f"The wrapper {run.wrapper!r} must return a vector env, but gave {wrapped!r}.")
+        if run.wrapper:
+            env = _wrapped(env, run.wrapper)
+        if run.train_wrapper:
+            spec, env = env.spec, _wrapped(env, run.train_wrapper)
+            _require_same_spaces(spec, env.spec, f"The train_wrapper {run.train_wrapper!r}")
         on_failure.pop_all()
+    return env
+
+
+def _wrapped(env: VectorEnv, wrapper: str) -> VectorEnv:
+    wrapped = load_reference(wrapper)(env)
+    if not isinstance(wrapped, VectorEnv):
+        raise UsageError(f"The wrapper {wrapper!r} must return a vector env, but gave {wrapped!r}.")
     return wrapped
+
+
+def _require_same_spaces(before: EnvSpec, after: EnvSpec, cause: str) -> None:
+    for agent in dict.fromkeys([*before.agents, *after.agents]):
+        old, new = (
+            f"{spec.observation_spaces[agent]} and {spec.action_spaces[agent]}"
+            if agent in spec.agents
+            else "none"
+            for spec in (before, after)
+        )
+        if (before.observation_spaces.get(agent), before.action_spaces.get(agent)) != (
+            after.observation_spaces.get(agent),
+            after.action_spaces.get(agent),
+        ):
+            raise UsageError(
+                f"{cause} changes the spaces of agent {agent!r} from {old} to {new}. The same policies play "
+                "in training and in evaluation, so both need the same agents and spaces."
+            )
 
 
 def make_plan(config: Config) -> Plan:
     run = config.run
+    if run.best_metric and run.eval_episodes == 0:
+        raise UsageError("best_metric needs evaluations, but eval_episodes is 0.")
     with make_env(run, 1, workers=0) as sample:
-        spec = sample.spec
+        spec = evaluated = sample.spec
         agents = resolve_agents(config.rules, spec, partial(find_sides, sample), bool(run.wrapper))
+    if run.eval_env or run.train_wrapper:
+        with make_env(run.for_evaluation(), 1, workers=0) as sample:
+            evaluated = sample.spec
+        _require_same_spaces(spec, evaluated, f"eval_env = {run.eval_env}")
     replays = any(isinstance(settings, ReplaySettings) for settings in agents.values())
     automatic = {
         "compiled": spec.compiled,
         "num_envs": ((50 if replays else 200) if spec.compiled else (10 if replays else 20)),
         "log_interval": max(run.steps // _LOG_LINES, 1),
         "eval_interval": max(run.steps // _EVALUATIONS, _LEAST_EVAL_INTERVAL),
-        "eval_episodes": 1000 if spec.compiled else 20,
+        "eval_episodes": 1000 if evaluated.compiled else 20,
     }
     chosen = {key: value for key, value in automatic.items() if getattr(run, key) == "auto"}
-    return Plan(run.model_copy(update=chosen), agents)
+    return Plan(run.model_copy(update=chosen), agents, evaluated)

@@ -17,7 +17,8 @@ AgentID: TypeAlias = Hashable
 Flags: TypeAlias = dict[AgentID, np.ndarray]
 """One bool (E,) array per agent."""
 Infos: TypeAlias = Mapping[AgentID, Sequence[Mapping[str, Any]]]
-"""`infos[agent][i]` is what env i said about that agent."""
+"""`infos[agent][i]` is what env i said about that agent. It may also have a method `columns(agent)`, which
+gives that agent's numeric infos by name as (E,) arrays, so that metrics need not read each dict."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class VectorEnv(ABC):
     """How many worker processes step the envs."""
     carries_state: bool = False
     """An inner env or a wrapper keeps state between episodes, and saves it through `state_dict`."""
+    outside_changes: int = 0
+    """How often `call` and `set_attr` have been used."""
 
     @property
     def possible_agents(self) -> list[AgentID]:
@@ -149,6 +152,10 @@ class VectorEnv(ABC):
 
     def get_attr(self, name: str) -> list[Any]:
         """Read an attribute of every inner env. One value per env."""
+        raise self._no_inner_envs()
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Give an attribute of every inner env this value. Snapshots keep the change, and those of `call`."""
         raise self._no_inner_envs()
 
     def close(self) -> None:  # noqa: B027

@@ -22,7 +22,7 @@ from marl_runtime.references.holding import holding_code
 from marl_runtime.references.objects import comparable_reference
 from marl_runtime.runs.code_record import CodeRecord
 from marl_runtime.runs.opening import opened
-from marl_runtime.runs.origins import named_code
+from marl_runtime.runs.origins import TRAINING_KEYS, file_of, named_code
 from marl_runtime.runs.saved_team import read_team
 from marl_runtime.training.evaluation import Evaluation, EvaluationEnvs
 from marl_runtime.training.process import torch_threads
@@ -50,8 +50,6 @@ class Scores:
 
 def score(played: Evaluation, change: Scores | None = None) -> Scores:
     episodes, means = len(played.lengths), played.metrics()
-    if episodes == 1:
-        return Scores(episodes, means, dict.fromkeys(means), change)
     returns = played.returns
     samples = {
         "return/mean": returns.mean(1),
@@ -59,9 +57,16 @@ def score(played: Evaluation, change: Scores | None = None) -> Scores:
         "episode_length": played.lengths,
     }
     samples |= {f"return/{agent}": column for agent, column in zip(played.agents, returns.T, strict=True)}
-    errors = stdtrit(episodes - 1, _UPPER_TAIL) / np.sqrt(episodes)
-    margins = {f"eval/{name}": float(errors * each.std(ddof=1)) for name, each in samples.items()}
-    return Scores(episodes, means, {k: (x - margins[k], x + margins[k]) for k, x in means.items()}, change)
+    samples |= {f"info/{name}": each[np.isfinite(each)] for name, each in played.infos.items()}
+    intervals = {name: _interval(mean, samples[name.removeprefix("eval/")]) for name, mean in means.items()}
+    return Scores(episodes, means, intervals, change)
+
+
+def _interval(mean: float, samples: np.ndarray) -> tuple[float, float] | None:
+    if len(samples) == 1:
+        return None
+    margin = float(stdtrit(len(samples) - 1, _UPPER_TAIL) / np.sqrt(len(samples)) * samples.std(ddof=1))
+    return mean - margin, mean + margin
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,9 @@ def saved_teams(
     """Checks that the runs may be opened before any code is loaded, and says which code has changed."""
     with holding_code(), ExitStack() as stack:
         saved = [stack.enter_context(opened(run, trust, bool(scenario))) for run in runs]
-        first, *others = (saved_settings(run, env_options, scenario) for run in runs)
+        first, *others = (
+            saved_settings(run, env_options, scenario).for_evaluation(env_options or ()) for run in runs
+        )
         for run, other in zip(runs[1:], others, strict=True):
             if (comparable_reference(other.scenario), other.env) != (
                 comparable_reference(first.scenario),
@@ -102,7 +109,10 @@ def saved_teams(
         for each in saved:
             references = [*named_code(first.model_dump()), *named_code(each.folder.read_description())]
             now, recorded = CodeRecord.of(each.code, references), each.recorded_code()
-            each.warn_of(recorded.changes(now, first.scenario == saved_settings(each.folder.path).scenario))
+            trained = saved_settings(each.folder.path)
+            unused = {file_of(text) for key, text in named_code(dict(trained)) if key in TRAINING_KEYS}
+            unused -= {file_of(trained.scenario), *map(str, now.files)}
+            each.warn_of(recorded.without(unused).changes(now, first.scenario == trained.scenario))
         # Another option may be just what gives the episodes an end.
         cut = None if spec.max_steps or env_options else manners[0].cut
         with torch_threads(first.torch_threads):
@@ -164,10 +174,7 @@ def evaluate_run(
             if not replaced:
                 return replace(score(trained), greedy=team.is_greedy)
             played = play(_with_random(team, replaced))
-            change = Evaluation(
-                played.agents, played.returns - trained.returns, played.lengths - trained.lengths
-            )
-            return replace(score(played, score(change)), greedy=team.is_greedy)
+            return replace(score(played, score(played.less(trained))), greedy=team.is_greedy)
 
         other = scores_of(team.acting(not team.is_greedy)) if compare and team.can_sample else None
         return replace(scores_of(team), other=other)

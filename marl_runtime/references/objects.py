@@ -63,8 +63,12 @@ def outline(value: Any) -> Outline:
     return Outline(identity[:12], code, [text for kind, text in pieces if kind == "module"])
 
 
+def is_unnamed(reference: str) -> bool:
+    return reference.startswith(f"{__name__}:")
+
+
 def lives_in_this_process(reference: str) -> bool:
-    return reference.startswith((f"{__name__}:", "__main__:"))
+    return is_unnamed(reference) or reference.startswith("__main__:")
 
 
 def _home(value: Any) -> ModuleType | None:

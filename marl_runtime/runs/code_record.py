@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from marl_runtime.references.loading import load_reference
-from marl_runtime.references.sources import SourceFile
-from marl_runtime.references.holding import HeldCode
 from marl_runtime.errors import UsageError
+from marl_runtime.references.holding import HeldCode
+from marl_runtime.references.loading import load_reference
 from marl_runtime.references.objects import lives_in_this_process, outline
+from marl_runtime.references.sources import SourceFile
 from marl_runtime.runs.origins import ORIGIN, Document, locate, relative_path
 
 
@@ -26,7 +26,11 @@ class CodeRecord:
         objects: dict[str, str] = {}
         for key, text in references:
             if lives_in_this_process(text):
-                found = outline(load_reference(text))
+                value = load_reference(text)
+                if key == "callbacks":  # Each counts by itself, and what an instance holds is not code.
+                    value = value if callable(value) else type(value)
+                    key = f"callback {getattr(value, '__name__', '')}"
+                found = outline(value)
                 objects[key] = objects.get(key, "") + found.instructions
                 for module in found.modules:
                     code.add_module(module)
@@ -60,6 +64,10 @@ class CodeRecord:
 
         changed = [str(path) for path, digest in self.files.items() if not is_kept(path, digest)]
         return changed + [f"the {key}" for key, x in self.objects.items() if now.objects.get(key, x) != x]
+
+    def without(self, files: Iterable[str]) -> "CodeRecord":
+        left_out = set(map(Path, files))
+        return CodeRecord({path: x for path, x in self.files.items() if path not in left_out}, self.objects)
 
     def limited_to(self, other: "CodeRecord") -> "CodeRecord":
         return CodeRecord({path: x for path, x in self.files.items() if path in other.files}, self.objects)

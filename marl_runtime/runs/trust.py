@@ -10,7 +10,15 @@ from hashlib import sha256
 from pathlib import Path
 
 from marl_runtime.errors import UsageError
-from marl_runtime.runs.origins import ORIGIN, Document, file_of, import_folders, located, named_code
+from marl_runtime.runs.origins import (
+    OPTION_TABLES,
+    ORIGIN,
+    Document,
+    file_of,
+    import_folders,
+    located,
+    named_code,
+)
 
 _IMPORTABLE = (".py", ".pyc", ".so", ".pyd")
 
@@ -52,12 +60,14 @@ def require_own(documents: list[Document], folder: Path, unused: str = "") -> No
 
 
 def _listed(key: str, text: str, document: Document) -> str:
-    options = document.get("env") if key == "scenario" else None
-    return f"  {key} = {text!r}" + (f", called with {options!r}" if options else "")
+    tables = {"scenario": ("env", "eval_env"), "callbacks": ("callback_options",)}.get(key, ())
+    options = " and ".join(repr(document[table]) for table in tables if document.get(table))
+    return f"  {key} = {text!r}" + (f", called with {options}" if options else "")
 
 
 def _entry(document: Document, folder: Path) -> Path:
-    facts = document[ORIGIN], named_code(document), document.get("env"), _code_within(document, folder)
+    options = {key: document[key] for key in OPTION_TABLES if key in document}
+    facts = document[ORIGIN], named_code(document), options, _code_within(document, folder)
     store = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "marl_runtime")
     return store / "trusted" / sha256(ascii(facts).encode()).hexdigest()
 

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -44,14 +44,31 @@ from marl_runtime.runs.saved_team import (
 )
 from marl_runtime.runs.trust import record_as_own
 from marl_runtime.training.building import build_team
-from marl_runtime.training.display import Display
+from marl_runtime.training.callbacks.naming import (
+    LostCallback,
+    build_callbacks,
+    check_callbacks,
+    with_objects_named,
+    with_options_only_for,
+)
+from marl_runtime.training.display import Display, Printer
 from marl_runtime.training.key_order import in_key_order
 from marl_runtime.training.process import keep_freed_memory, torch_threads
-from marl_runtime.training.run import Observer, Run
+from marl_runtime.training.run import Run
 from marl_runtime.training.streams import own_streams
 
 Folder = str | os.PathLike[str]
-_MAY_CHANGE_ON_RESUME = ("steps", "scenario", "device", "workers", "threads", "timeout", "checkpoint_seconds")
+_MAY_CHANGE_ON_RESUME = (
+    "steps",
+    "scenario",
+    "device",
+    "workers",
+    "threads",
+    "timeout",
+    "checkpoint_seconds",
+    "callbacks",
+    "callback_options",
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,8 @@ class Result:
     """Whether those are of greedy play, and not of sampled actions."""
     compared: dict[str, float] = field(default_factory=dict)
     """Both, as `eval/greedy/return/mean`, `eval/sampled/return/mean` and so on, if the team can sample."""
+    stopped_early: bool = False
+    """Whether a callback ended the run before its `steps`."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -79,7 +98,6 @@ def train(
     out: Folder | None = None,
     quiet: bool = False,
     dry_run: bool = False,
-    observers: Sequence[Observer] = (),
     trust: bool = False,
     **settings: Any,
 ) -> Result:
@@ -91,33 +109,33 @@ def train(
         out: The run folder, which must be new or empty. By default a new one under `runs/`.
         quiet: Print nothing but warnings.
         dry_run: Build the team and print it, but neither train nor write.
-        observers: Are told how the run goes.
         trust: Use a `source`, `init_from` or run's `config` that names code, although this user did not train
             that run.
-        **settings: Any key of a config file, such as `algo`, `steps`, `seed`, `env` and `agents`. They win
-            over `config`.
+        **settings: Any key of a config file, such as `algo`, `steps`, `env`, `agents` and `callbacks`.
+            They win over `config`.
     """
     scenario, config = scenario_and_config(scenario, config)
     named = {} if scenario is None else {"scenario": scenario}
-    shown = [*observers] if quiet else [Display(), *observers]
-    return launch(make_config(read_config(config, trust), named | settings), out, shown, dry_run, trust)
+    printer = None if quiet else Display()
+    return launch(make_config(read_config(config, trust), named | settings), out, printer, dry_run, trust)
 
 
 def launch(
     config: Config,
     out: Folder | Callable[[], Path] | None,
-    observers: Sequence[Observer] = (),
+    printer: Printer | None = None,
     dry_run: bool = False,
     trust: bool = False,
 ) -> Result:
     """Start a run. `out` may be a function that claims a folder, called once the config has proved sound."""
     if out is not None and not callable(out) and not dry_run:
         RunFolder(out).require_unused()
-    options_to_toml(config.run.env)  # Refuses what cannot be recorded.
-    with holding_code() as code, _built(make_plan(config), code, observers, trust) as (run, env_seed, used):
+    for options in (config.run.env, config.run.eval_env, *config.run.callback_options.values()):
+        options_to_toml(options)  # Refuses what cannot be recorded.
+    with holding_code() as code, _built(make_plan(config), code, printer, trust) as (run, used):
         if dry_run:
             return Result(Path(), 0, 0.0, {})
-        run.start(env_seed)
+        run.start()
         folder = RunFolder(_default_folder(run) if out is None else out() if callable(out) else out)
         with folder.locked():
             folder.require_unused()
@@ -129,7 +147,6 @@ def resume(
     run: Folder,
     *,
     quiet: bool = False,
-    observers: Sequence[Observer] = (),
     trust: bool = False,
     accept_code_changes: bool = False,
     **changes: Any,
@@ -139,20 +156,34 @@ def resume(
     Args:
         run: The run folder.
         quiet: Print nothing but warnings.
-        observers: Are told how the run goes.
         trust: Open a run that names code, although this user did not train it.
         accept_code_changes: Go on although the run's code has been edited.
-        **changes: `steps`, to train further, and `scenario`, `device`, `workers`, `threads`, `timeout` and
-            `checkpoint_seconds`.
+        **changes: `steps`, to train further, and `scenario`, `callbacks`, `callback_options`, `device`,
+            `workers`, `threads`, `timeout` and `checkpoint_seconds`.
     """
-    require_changeable(changes)
-    shown = [*observers] if quiet else [Display(), *observers]
+    return relaunch(run, changes, None if quiet else Display(), trust, accept_code_changes)
+
+
+def relaunch(
+    run: Folder, changes: Mapping[str, Any], printer: Printer | None, trust: bool, accept_code_changes: bool
+) -> Result:
+    if fixed := [key for key in changes if key not in _MAY_CHANGE_ON_RESUME]:
+        raise UsageError(f"{fixed[0]!r} cannot change on resume; {', '.join(_MAY_CHANGE_ON_RESUME)} can.")
     with holding_code(), opened(run, trust, "scenario" in changes) as saved, saved.folder.locked():
         folder, config = saved.folder, read_run_config(saved.folder)
-        plan = make_plan(make_config(config, changes))
+        if "callbacks" in changes:
+            config = with_options_only_for(config, changes["callbacks"])
+        changed = make_config(config, changes)
+        try:
+            check_callbacks(changed.run)
+        except LostCallback:
+            if changes or not folder.result.exists():
+                raise
+            return _finished(folder)
+        plan = make_plan(changed)
         history, checkpoint = _saved_progress(folder, plan)
         team = _resumed_team(folder, plan) if checkpoint else None
-        with _built(plan, saved.code, shown, trust, team) as (built, env_seed, used):
+        with _built(plan, saved.code, printer, trust, team) as (built, used):
             edits = saved.recorded_code().changes(used, plan.run.scenario == config.get("scenario"))
             if edits and not accept_code_changes:
                 raise changed_code_error(folder.path, edits)
@@ -160,7 +191,7 @@ def resume(
                 built.restore(folder, checkpoint)
                 checkpoint.clear()  # It is as large as the buffers.
             else:
-                built.start(env_seed)
+                built.start()
             if edits and built.step:
                 built.evaluator.forget_best_score()
                 history["earlier_code"].append({"until_step": built.step} | folder.read_description()["code"])
@@ -168,11 +199,6 @@ def resume(
                 folder.result.unlink(missing_ok=True)
                 _write_documents(built, folder, saved.code, {"code": used.to_json(folder.path)} | history)
                 return _train(built, folder)
-
-
-def require_changeable(keys: Iterable[str]) -> None:
-    if fixed := [key for key in keys if key not in _MAY_CHANGE_ON_RESUME]:
-        raise UsageError(f"{fixed[0]!r} cannot change on resume; {', '.join(_MAY_CHANGE_ON_RESUME)} can.")
 
 
 def _saved_progress(folder: RunFolder, plan: Plan) -> tuple[dict[str, Any], dict[str, Any] | None]:
@@ -193,10 +219,11 @@ def _saved_progress(folder: RunFolder, plan: Plan) -> tuple[dict[str, Any], dict
 
 @contextmanager
 def _built(
-    plan: Plan, code: HeldCode, observers: Sequence[Observer], trust: bool, resumed: Team | None = None
-) -> Iterator[tuple[Run, int, CodeRecord]]:
-    """The run, a seed for its env, and the code that it uses."""
+    plan: Plan, code: HeldCode, printer: Printer | None, trust: bool, resumed: Team | None = None
+) -> Iterator[tuple[Run, CodeRecord]]:
+    """The run, and the code that it uses."""
     config = resolved_config(plan.run, plan.agents)
+    check_callbacks(plan.run)
     CodeRecord.of(code, named_code(config))  # Workers must start with all of it held.
     device = torch.device(plan.run.device)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
@@ -212,10 +239,12 @@ def _built(
         load = cache(partial(load_team, trust=trust))
         resumed = resumed and resumed.seated_in(made.spec)
         env = in_key_order(made, _trained_groups(plan, made.spec, resumed, load))
-        with closing(Run(plan, env, build_team(plan.agents, env.spec, resumed, load), observers)) as run:
-            for observer in observers:
-                observer.planned(run)
-            yield run, env_seed, CodeRecord.of(code, named_code(config))
+        team = build_team(plan.agents, env.spec, resumed, load)
+        callbacks = build_callbacks(plan.run) + ([printer] if printer else [])
+        with closing(Run(plan, env, env_seed, team, callbacks)) as run:
+            if printer:
+                printer.show_plan(run)
+            yield run, CodeRecord.of(code, named_code(config))
 
 
 def _trained_groups(
@@ -242,7 +271,9 @@ def _resumed_team(folder: RunFolder, plan: Plan) -> Team:
 def _write_documents(run: Run, folder: RunFolder, code: HeldCode, facts: dict[str, Any]) -> None:
     """Each is in the trust store before it is in the folder, so that a kill leaves a run that opens."""
     modules = code.module_paths()
-    config = relocatable(resolved_config(run.settings, run.plan.agents), folder.path, modules)
+    config = relocatable(
+        resolved_config(with_objects_named(run.settings), run.plan.agents), folder.path, modules
+    )
     description = describe_run(run.team, run.env) | facts
     description = relocatable(description, folder.path, modules, always=any(facts["code"].values()))
     for path, text, parse in (
@@ -262,7 +293,19 @@ def _train(run: Run, folder: RunFolder) -> Result:
         run.evaluation,
         run.evaluator.manner.greedy,
         run.evaluator.compared,
+        run.stopped_early,
     )
+
+
+def _finished(folder: RunFolder) -> Result:
+    """The result that a finished run has written."""
+    logging.getLogger("marl_runtime").warning("The run in %s is finished already.", folder.path)
+    with reading(folder.result):
+        saved = json.loads(folder.result.read_bytes())
+        compared = {key: x for key, x in saved.items() if key.startswith(("eval/greedy/", "eval/sampled/"))}
+        scores = {key: x for key, x in saved.items() if key.startswith("eval/") and key not in compared}
+        facts = saved["actions"] == "greedy", compared, saved.get("stopped_early", False)
+        return Result(folder.path, saved["step"], saved["seconds"], scores, *facts)
 
 
 def _default_folder(run: Run) -> Path:

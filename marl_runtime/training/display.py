@@ -1,19 +1,22 @@
 """What a person sees of a run: the team's table, then a progress bar, or plain lines off a terminal."""
 
 import math
+from abc import ABC, abstractmethod
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
+from marl_runtime.envs.contract import Step
 from marl_runtime.envs.wording import brief_space, name_agents
 from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.learners.team import Manner
 from marl_runtime.runs.metrics import Record
 from marl_runtime.terminal import text_console
-from marl_runtime.training.run import Observer, Run
+from marl_runtime.training.callbacks.base import Callback
+from marl_runtime.training.run import Run
 
-_SECONDS_PER_LINE = 5.0
-_MOST_AGENTS_SHOWN = 12
+_SECONDS_PER_REFRESH, _SECONDS_PER_LINE = 0.25, 5.0
+_MOST_SHOWN = 12
 
 
 def team_table(run: Run) -> Table:
@@ -42,7 +45,17 @@ def headline(run: Run) -> str:
     return f"{env.spec.name}: " + "; ".join(parts + [f"preset {name}" for name in presets if name])
 
 
-class Display(Observer):
+class Printer(Callback, ABC):
+    """Tells a person how one launch goes. It is no setting of the run, so the run does not record it."""
+
+    is_logger = True
+
+    @abstractmethod
+    def show_plan(self, run: Run) -> None:
+        """The team is built. A dry run ends here."""
+
+
+class Display(Printer):
     def __init__(self) -> None:
         self._console = text_console()
         self._bar = Progress(
@@ -55,43 +68,51 @@ class Display(Observer):
             disable=not self._console.is_terminal,
         )
         self._latest: Record = {}
-        self._last_line = -math.inf
+        self._last_line = self._last_refresh = -math.inf
 
-    def planned(self, run: Run) -> None:
+    def show_plan(self, run: Run) -> None:
         self._console.print(headline(run), style="bold", soft_wrap=True)
         self._console.print(team_table(run))
 
-    def started(self, run: Run) -> None:
+    def on_start(self, run: Run) -> None:
         going_on = f", going on from step {run.step:,}" if run.step else ""
         self._console.print(f"Run folder: {run.folder.path}{going_on}", soft_wrap=True)
         self._task = self._bar.add_task("", total=run.settings.steps, completed=run.step)
         self._last_line = run.seconds
         self._bar.start()
 
-    def ticked(self, run: Run) -> None:
+    def on_step(self, run: Run, step: Step) -> None:
+        if run.seconds - self._last_refresh >= _SECONDS_PER_REFRESH:
+            self._refresh(run)
+
+    def _refresh(self, run: Run) -> None:
+        self._last_refresh = run.seconds
         self._bar.update(self._task, completed=run.step, description=self._status(run), refresh=True)
         if self._bar.disable and run.seconds - self._last_line >= _SECONDS_PER_LINE:
             self._last_line = run.seconds
             self._console.print(f"{run.seconds:.0f} s  {self._status(run)}", soft_wrap=True)
 
-    def logged(self, run: Run, record: Record) -> None:
-        self._latest |= record
+    def on_log(self, run: Run, metrics: Record) -> None:
+        self._latest |= metrics
 
-    def stopped(self, run: Run) -> None:
+    def on_end(self, run: Run) -> None:
         if not self._bar.disable:
-            self.ticked(run)
+            self._refresh(run)
             self._bar.stop()
         if not run.is_finished:
             return
-        self._console.print(f"Trained {run.step:,} steps in {run.seconds:.1f} s.")
+        early = " A callback stopped the run." * run.stopped_early
+        self._console.print(f"Trained {run.step:,} steps in {run.seconds:.1f} s.{early}")
         if scores := run.evaluation:
-            names = ["mean", "team", *run.env.spec.agents[:_MOST_AGENTS_SHOWN]]
+            names = ["mean", "team", *run.env.spec.agents[:_MOST_SHOWN]]
             listed = ", ".join(f"{name} {scores[f'eval/return/{name}']:.2f}" for name in names)
             manner, episodes = run.evaluator.manner, f"{run.settings.eval_episodes:,} episodes"
             episodes += f" of {manner.cut:,} steps" if manner.cut else ""
             self._console.print(
                 f"{manner.actions.capitalize()} return over {episodes}: {listed}", soft_wrap=True
             )
+            if infos := [f"{name} {x:.3g}" for name, x in scores.items() if name.startswith("eval/info/")]:
+                self._console.print(", ".join(infos[:_MOST_SHOWN]), soft_wrap=True)
             other = Manner(not manner.greedy).actions
             if compared := run.evaluator.compared:
                 listed = ", ".join(f"{name} {compared[f'eval/{other}/return/{name}']:.2f}" for name in names)

@@ -1,7 +1,7 @@
 """Plays a team for a fixed set of episodes, on random streams of its own."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from marl_runtime.config.layers import RunSettings
 from marl_runtime.config.plan import make_env
 from marl_runtime.envs.contract import AgentID, VectorEnv
+from marl_runtime.envs.info_metrics import InfoValues, LastInfos, info_means
 from marl_runtime.envs.wrappers import EpisodeStatistics
 from marl_runtime.learners.base import Context
 from marl_runtime.learners.team import Team
@@ -32,9 +33,16 @@ class Evaluation:
     returns: np.ndarray
     """(episodes, agents)."""
     lengths: np.ndarray
+    infos: InfoValues = field(default_factory=dict)
 
     def metrics(self, prefix: str = "eval/") -> Record:
-        return return_metrics(self.agents, self.returns.mean(0), float(self.lengths.mean()), prefix)
+        returns = return_metrics(self.agents, self.returns.mean(0), float(self.lengths.mean()), prefix)
+        return returns | info_means(self.infos, prefix)
+
+    def less(self, other: "Evaluation") -> "Evaluation":
+        """The differences, episode by episode."""
+        infos = {name: each - other.infos[name] for name, each in self.infos.items() if name in other.infos}
+        return Evaluation(self.agents, self.returns - other.returns, self.lengths - other.lengths, infos)
 
 
 class EvaluationEnvs:
@@ -44,7 +52,7 @@ class EvaluationEnvs:
         self, settings: RunSettings, episodes: int, compiled: bool, device: torch.device = _CPU
     ) -> None:
         self.copies = min(episodes, 500 if compiled else 10)
-        self._settings, self._device = settings, device
+        self._settings, self._device = settings.for_evaluation(), device
         self._env: VectorEnv | None = None
 
     def play(self, team: Team, episodes: int, seed: int, cut: int | None) -> Evaluation:
@@ -84,23 +92,29 @@ def evaluate(
     spec, counted = env.spec, EpisodeStatistics(env, keep=0)
     players = team.acting(greedy).players(Context(spec, env.num_envs, device=device))
     returns, lengths = np.zeros((episodes, len(spec.agents))), np.zeros(episodes)
+    last_infos, infos = LastInfos(spec, env.num_envs), InfoValues()
     rows = np.arange(env.num_envs)  # The episode that each env is playing.
     # A turn-based env's limit counts rounds, and a step is one move.
     limit, waited = cut or max((spec.max_steps or 0) * len(spec.agents), LONGEST_EPISODE), 0
     with own_streams(_SEED_OFFSET + seed, device) as env_seed:
         start(counted, players, env_seed)
         while rows.min() < episodes:
-            advance(counted, players)
-            finished, waited = counted.finished, waited + 1
+            step = advance(counted, players)
+            finished, reported, waited = counted.finished, last_infos.add(step), waited + 1
             if finished is None and waited >= limit:
                 if not cut and seed < CHOOSING_SEED:
                     logging.getLogger("marl_runtime").warning(
                         "Evaluation cut episodes off at %d steps.", waited
                     )
                 finished, env_seed = counted.finish(np.arange(env.num_envs)), env_seed + 1
+                reported = last_infos.cut_off(step)
                 start(counted, players, env_seed)
             if finished is not None and (wanted := rows[finished.envs] < episodes).any():
                 filled, waited = rows[finished.envs[wanted]], 0
                 returns[filled], lengths[filled] = finished.returns[wanted], finished.steps[wanted]
+                for name, values in reported.items():
+                    if name not in infos:
+                        infos[name] = np.full(episodes, np.nan)
+                    infos[name][filled] = values[wanted]
                 rows[finished.envs] += env.num_envs
-    return Evaluation(spec.agents, returns, lengths)
+    return Evaluation(spec.agents, returns, lengths, infos)

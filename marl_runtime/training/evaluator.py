@@ -10,6 +10,7 @@ import torch
 
 from marl_runtime.config.layers import RunSettings
 from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.errors import unknown_name
 from marl_runtime.learners.team import Manner, Team
 from marl_runtime.runs.metrics import Record
 from marl_runtime.training.evaluation import CHOOSING_SEED, LONGEST_EPISODE, Evaluation, EvaluationEnvs
@@ -60,24 +61,25 @@ class Evaluator:
         self.compared: Record = {}
         """The final evaluation's scores of greedy and of sampled play."""
         self.best: dict[str, Any] = {}
+        self._has_missed_metric = False
 
     def evaluate(self, step: int, has_seen_an_end: bool) -> Record:
         self._settle_cut(step, has_seen_an_end)
         if self._chooses:
             self.manner = replace(self.manner, greedy=greedy_harms_nobody(self._greedy_gains()))
-        played = self._play(self.manner.greedy, self._episodes)
+        played = self._latest = self._play(self.manner.greedy, self._episodes)
         self.scores, self.compared = played.metrics(), {}
-        if step >= self._settings.steps and self._team.can_sample:
-            for greedy_play in (True, False):
-                each = (
-                    played if greedy_play == self.manner.greedy else self._play(greedy_play, self._episodes)
-                )
-                self.compared |= each.metrics(f"eval/{Manner(greedy_play).actions}/")
-        score = float(played.returns.mean(0)[self._learning].sum())
-        if not self.best or score >= self.best["score"]:
-            self.best = {"score": score, "step": step, "weights": self._team.weights()}
+        metric, score = self._best_metric(), float(played.returns.mean(0)[self._learning].sum())
+        if not self.best or (metric, score) >= (self.best.get("metric", -math.inf), self.best["score"]):
+            self.best = {"metric": metric, "score": score, "step": step, "weights": self._team.weights()}
             self.best["manner"] = asdict(self.manner)
         return self.scores | {"eval/is_greedy": int(self.manner.greedy)}
+
+    def compare(self) -> None:
+        """After the final evaluation: score the team both greedily and by sampling."""
+        for greedy in (True, False) if self._team.can_sample else ():
+            played = self._latest if greedy == self.manner.greedy else self._play(greedy, self._episodes)
+            self.compared |= played.metrics(f"eval/{Manner(greedy).actions}/")
 
     def state_dict(self) -> dict[str, Any]:
         scores = {"evaluation": self.scores, "compared": self.compared, "best": self.best}
@@ -90,10 +92,23 @@ class Evaluator:
     def forget_best_score(self) -> None:
         """For when later scores will not compare with it. The weights stay until the next evaluation."""
         if self.best:
-            self.best["score"] = -math.inf
+            self.best["metric"] = self.best["score"] = -math.inf
 
     def close(self) -> None:
         self._envs.close()
+
+    def _best_metric(self) -> float:
+        """Higher is better. An env may report an info only now and then, so a missing one is no error."""
+        wanted = self._settings.best_metric
+        if (name := wanted.removeprefix("-")) in self.scores:
+            return self.scores[name] if name == wanted else -self.scores[name]
+        if wanted and not self._has_missed_metric:
+            self._has_missed_metric = True
+            logging.getLogger("marl_runtime").warning(
+                "In best_metric: %s Until an evaluation has it, returns choose the best policy.",
+                unknown_name("metric", name, self.scores),
+            )
+        return -math.inf
 
     def _play(self, greedy: bool, episodes: int, seed: int = 0) -> Evaluation:
         return self._envs.play(self._team.acting(greedy), episodes, seed, self.manner.cut)

@@ -1,6 +1,6 @@
 """The one loop body: training and evaluation both run it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from marl_runtime.envs.contract import AgentID, Step, VectorEnv
 from marl_runtime.envs.trees import Tree
@@ -13,14 +13,18 @@ def start(env: VectorEnv, learners: Sequence[Learner], seed: int) -> None:
         learner.start(env.frame)
 
 
-def advance(env: VectorEnv, learners: Sequence[Learner]) -> Step:
-    """Merge the learners' actions, step every env once, and show each learner the result."""
+def advance(
+    env: VectorEnv, learners: Sequence[Learner], on_step: Callable[[Step], None] | None = None
+) -> Step:
+    """Merge the learners' actions, step every env once, and show the result to `on_step` and each learner."""
     actions: dict[AgentID, Tree] = {}
     for learner in learners:
         actions.update(learner.act(env.frame))
     for learner in learners:
         learner.see_actions(actions)
     step = env.step(actions)
+    if on_step:
+        on_step(step)
     for learner in learners:
         learner.observe(step)
     return step

@@ -53,13 +53,13 @@ def test_every_layer_goes_on_exactly_however_often_it_is_restored(build, caplog,
 
 
 @pytest.mark.parametrize("steps_after", [0, 1])
-def test_a_change_from_outside_is_kept_whether_or_not_the_episode_replays(build, steps_after):
+def test_a_change_from_outside_is_made_again_at_its_own_step(build, steps_after):
     first, second = build(SavedCurriculum, 1), build(SavedCurriculum, 1)
     first.reset(seed=0)
     first.call("set_resets", 100)
     random_steps(first, steps_after)
-    assert second.restore(first.snapshot()) == (not steps_after)
-    assert second.get_attr("resets") == [100 + steps_after]
+    assert second.restore(first.snapshot())
+    assert second.get_attr("resets") == first.get_attr("resets") == [100]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import re
 import signal
 import sys
 from itertools import pairwise
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -142,14 +141,14 @@ def test_a_budget_inside_the_warm_up_still_trains(tmp_path, capsys):
 
 
 def test_a_stopped_run_resumes_to_the_same_weights_and_logs(tmp_path, monkeypatch):
-    whole, logged = train(PPO_RUN, tmp_path), Reporter.logged
+    whole, logged = train(PPO_RUN, tmp_path), Reporter.on_log
 
     def stop_early(self, run, record):
         logged(self, run, record)
         if run.step == 20:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    monkeypatch.setattr(Reporter, "logged", stop_early)
+    monkeypatch.setattr(Reporter, "on_log", stop_early)
     with pytest.raises(SystemExit) as stop:
         train(PPO_RUN, tmp_path)
     stopped = whole.with_name("run2")
@@ -165,13 +164,13 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_logs(tmp_path, monkeypatc
 
 
 def test_save_interval_counts_updates(tmp_path, monkeypatch):
-    saved, logged = [], Reporter.logged
+    saved, logged = [], Reporter.on_log
 
     def note(self, run, record):
         logged(self, run, record)
         saved.append(load_team(run.folder.path).weights()["speaker_0"]["output.weight"])
 
-    monkeypatch.setattr(Reporter, "logged", note)
+    monkeypatch.setattr(Reporter, "on_log", note)
     train(f"{PPO_RUN} --log_interval 1 --save_interval 3", tmp_path)
     assert [not torch.equal(a, b) for a, b in pairwise(saved)] == [0, 1, 0, 0, 1]
 
@@ -213,7 +212,7 @@ def test_render_script_writes_a_gif_in_a_new_run_folder(trained, tmp_path, refus
 @pytest.fixture
 def wandb(monkeypatch):
     fake = Mock()
-    fake.setup.return_value = SimpleNamespace(settings=SimpleNamespace(mode="online"))
+    fake.setup.return_value = Mock(settings=Mock(mode="online"))
     monkeypatch.setitem(sys.modules, "wandb", fake)
     return fake
 

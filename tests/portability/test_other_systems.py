@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import marl_runtime
-from marl_runtime.training.run import Observer
+from marl_runtime import Callback
 from tests.envs.test_workers import is_gone
 from tests.experiments.sweeping import lines_logged, start_sweep, wait_until, write_sweep
 from tests.training.runs import OFF_POLICY, ON_POLICY, short_run
@@ -78,12 +78,12 @@ def test_a_sweep_never_forks_and_its_runs_save_when_it_is_killed(imitate, tmp_pa
 def test_a_resumed_run_keeps_no_file_mapped_since_windows_could_not_delete_it(tmp_path, settings, compiled):
     mapped = []
 
-    class Watch(Observer):
-        def started(self, run):
+    class Watch(Callback):
+        def on_start(self, run):
             mapped.append([m.path for m in psutil.Process().memory_maps() if str(tmp_path) in m.path])
 
     stopped_run(tmp_path, compiled=compiled, eval_interval=200, steps=220, **settings)
-    marl_runtime.resume(tmp_path, quiet=True, observers=[Watch()])
+    marl_runtime.resume(tmp_path, quiet=True, callbacks=[Watch()])
     assert mapped == [[]]
 
 

@@ -7,18 +7,17 @@ import torch
 from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4
 
-from marl_runtime import load_policy, make_vec_env
+from marl_runtime import Callback, load_policy, make_vec_env
 from marl_runtime.errors import RunError, UsageError
 from marl_runtime.learners.base import Context
 from marl_runtime.runs.spaces_json import space_from_json, space_to_json
 from marl_runtime.training import runner
-from marl_runtime.training.run import Observer
 from tests.tasks import Cues
 from tests.training.runs import OFF_POLICY, ON_POLICY, short_run
 
 
-class TeamKeeper(Observer):
-    def stopped(self, run):
+class TeamKeeper(Callback):
+    def on_end(self, run):
         self.team = run.team
 
 
@@ -38,7 +37,7 @@ class TeamKeeper(Observer):
 )
 def test_a_moved_folder_alone_gives_the_same_actions(tmp_path, scenario, settings):
     keeper = TeamKeeper()
-    short_run(tmp_path / "run", scenario, observers=[keeper], output_gain=2, **settings)
+    short_run(tmp_path / "run", scenario, callbacks=[keeper], output_gain=2, **settings)
     loaded = load_policy((tmp_path / "run").rename(tmp_path / "moved"), greedy=True)
     env = make_vec_env(scenario, env_kwargs=settings.get("env"))
     (player,) = keeper.team.players(Context(env.spec, 1))

@@ -8,11 +8,21 @@ from functools import partial
 import pytest
 import torch
 
-from marl_runtime import resume
+from marl_runtime import Callback, resume
+from marl_runtime.config.layers import make_config
 from marl_runtime.errors import Interrupted, RunError, UsageError
-from marl_runtime.training.run import Observer
+from marl_runtime.training.api import launch
+from marl_runtime.training.display import Printer
 from tests.tasks import Ragged
-from tests.training.runs import OFF_POLICY, ON_POLICY, SPEAKER_LISTENER, learned_by, lines_of, short_run
+from tests.training.runs import (
+    OFF_POLICY,
+    ON_POLICY,
+    SHORT,
+    SPEAKER_LISTENER,
+    learned_by,
+    lines_of,
+    short_run,
+)
 
 PRIORITISED = OFF_POLICY | {"prioritized": True, "sequence_length": 3, "normalize_values": True}
 MIXED = {
@@ -24,11 +34,16 @@ MIXED = {
 }
 
 
-class SignalAt(Observer):
+class SignalAt(Printer):
+    """As the printer of one launch, it does not signal again on resume."""
+
     def __init__(self, step, number=signal.SIGTERM):
         self.step, self.number = step, number
 
-    def logged(self, run, record):
+    def show_plan(self, run):
+        pass
+
+    def on_log(self, run, record):
         if record["step"] == self.step:
             signal.raise_signal(self.number)
 
@@ -36,7 +51,8 @@ class SignalAt(Observer):
 def stopped_run(out, scenario=SPEAKER_LISTENER, at=212, number=signal.SIGTERM, **settings):
     """Stopped in the middle of a rollout and of an episode."""
     with pytest.raises(Interrupted, match=f"saved at step {at}"):
-        short_run(out, scenario, observers=[SignalAt(at, number)], **{"log_interval": 4} | settings)
+        config = make_config(SHORT | {"scenario": scenario, "log_interval": 4} | settings)
+        launch(config, out, SignalAt(at, number))
     return out
 
 
@@ -116,13 +132,13 @@ def test_a_write_that_fails_is_named_and_loses_nothing(tmp_path, whole):
     run, limits = stopped_run(tmp_path / "run", at=12, **ON_POLICY), resource.getrlimit(resource.RLIMIT_FSIZE)
 
     class DiskFillsUp(SignalAt):
-        def logged(self, run, record):
+        def on_log(self, run, record):
             resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, limits[1]))
-            super().logged(run, record)
+            super().on_log(run, record)
 
     try:
         with pytest.raises(RunError, match=f"Cannot write .*step-.*{os.strerror(errno.EFBIG)}"):
-            resume(run, quiet=True, observers=[DiskFillsUp(20)])
+            resume(run, quiet=True, callbacks=[DiskFillsUp(20)])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(run.rglob("*.partial"))
@@ -130,12 +146,12 @@ def test_a_write_that_fails_is_named_and_loses_nothing(tmp_path, whole):
 
 
 def test_two_writers_cannot_share_a_run(tmp_path):
-    class Intruder(Observer):
-        def started(self, run):
+    class Intruder(Callback):
+        def on_start(self, run):
             resume(run.folder.path)
 
     with pytest.raises(RunError, match="Another process"):
-        short_run(tmp_path, observers=[Intruder()])
+        short_run(tmp_path, callbacks=[Intruder()])
 
 
 class Unrepeatable(Ragged):

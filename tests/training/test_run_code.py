@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from marl_runtime import load_policy, resume, train
+from marl_runtime import Callback, load_policy, resume, train
 from marl_runtime.cli.main import app
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.evaluating import evaluate_run
@@ -20,7 +20,6 @@ from marl_runtime.experiments.sweeps import run_sweep
 from marl_runtime.experiments.sweeps.grid import read_grid
 from marl_runtime.experiments.sweeps.jobs import carry_out, plan_jobs
 from marl_runtime.references.objects import outline
-from marl_runtime.training.run import Observer
 from tests.projects import own_imports, write  # noqa: F401
 from tests.training.games import Game
 from tests.training.runs import contents, lines_of
@@ -53,12 +52,12 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_edits_during_a_run_do_not_reach_it(project, workers):
-    class Editor(Observer):
-        def started(self, run):
+    class Editor(Callback):
+        def on_start(self, run):
             write(project, {"my_rules.py": "PAY = 100.0", "my_player.py": "def half_typed("})
             (project / "my_env.py").unlink()
 
-    assert scripted(workers=workers, observers=[Editor()]).evaluation[MEAN] == 1
+    assert scripted(workers=workers, callbacks=[Editor()]).evaluation[MEAN] == 1
 
 
 @pytest.mark.parametrize("scenario", ["my_env.py:make", "my_env:make"])

@@ -10,14 +10,13 @@ import torch
 from gymnasium.spaces import Discrete
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from marl_runtime import load_policy, train
+from marl_runtime import Callback, load_policy, train
 from marl_runtime.envs.wrappers import FrameStack
 from marl_runtime.errors import EnvError, RunError, UsageError
 from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.runs.folder import claim_numbered_folder
 from marl_runtime.runs.saved_team import load_team
 from marl_runtime.training import evaluation
-from marl_runtime.training.run import Observer
 from tests.tasks import Cues, Task, numbers
 from tests.training.runs import (
     OFF_POLICY,
@@ -95,13 +94,13 @@ def test_simultaneous_launches_get_folders_of_their_own(tmp_path):
 
 @pytest.mark.parametrize("algo", ["mappo", "maddpg", "qmix"])
 def test_per_agent_settings_reach_only_their_agent(tmp_path, algo):
-    class Before(Observer):
-        def started(self, run):
+    class Before(Callback):
+        def on_start(self, run):
             self.weights = run.team.weights()
 
     agents = {"speaker_0": {"hidden": [16], "lr": 0}, "listener_0": {"hidden": [64]}}
     schedule, before = ON_POLICY if algo == "mappo" else OFF_POLICY, Before()
-    after = load_team(short_run(tmp_path, algo=algo, agents=agents, observers=[before], **schedule)).weights()
+    after = load_team(short_run(tmp_path, algo=algo, agents=agents, callbacks=[before], **schedule)).weights()
     assert [len(policy["hidden.0.bias"]) for policy in after.values()] == [16, 64]
     assert comparable(after["speaker_0"]) == comparable(before.weights["speaker_0"])
     assert comparable(after["listener_0"]) != comparable(before.weights["listener_0"])
@@ -121,14 +120,14 @@ def test_a_run_that_diverges_says_so_and_keeps_finite_weights(tmp_path):
 
 
 def test_the_best_policy_is_that_of_the_best_evaluation(tmp_path):
-    class Keeper(Observer):
+    class Keeper(Callback):
         scores = ()
 
-        def logged(self, run, record):
+        def on_log(self, run, record):
             self.scores += ((record["eval/return/team"], comparable(run.team.weights())),)
 
     keeper = Keeper()
-    run = short_run(tmp_path, eval_interval=40, lr=0.3, observers=[keeper], **ON_POLICY)
+    run = short_run(tmp_path, eval_interval=40, lr=0.3, callbacks=[keeper], **ON_POLICY)
     best = max(score for score, _ in keeper.scores)
     assert (
         comparable(load_team(run, "best").weights()) == [w for score, w in keeper.scores if score == best][-1]

@@ -13,7 +13,7 @@ def test_a_schedulers_warning_saves_the_run_unless_the_program_takes_that_signal
     taken = []
     signal.signal(number, lambda *_: taken.append(number))
     try:
-        run = short_run(tmp_path / "run", steps=80, observers=[SignalAt(40, number)], **ON_POLICY)
+        run = short_run(tmp_path / "run", steps=80, callbacks=[SignalAt(40, number)], **ON_POLICY)
     finally:
         signal.signal(number, signal.SIG_DFL)
     assert (run.steps, taken) == (80, [number])

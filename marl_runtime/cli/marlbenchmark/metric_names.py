@@ -44,9 +44,8 @@ def individual_rewards(run: Run) -> Scalars:
     """Each agent's unsummed reward in the latest step. Only the original rules have one."""
     scalars: Scalars = {}
     for index, agent in enumerate(run.env.spec.agents):
-        if own := [
-            info["individual_reward"] for info in run.last_step.infos[agent] if "individual_reward" in info
-        ]:
+        infos = run.last_step.infos[agent] if run.last_step else ()
+        if own := [info["individual_reward"] for info in infos if "individual_reward" in info]:
             scalars[f"agent{index}/{INDIVIDUAL_REWARDS}"] = fmean(own)
     return scalars
 

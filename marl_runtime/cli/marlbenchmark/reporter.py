@@ -13,12 +13,12 @@ from marl_runtime.cli.marlbenchmark.metric_names import (
     old_scalars,
 )
 from marl_runtime.cli.marlbenchmark.parsing import Flags
-from marl_runtime.cli.marlbenchmark.wandb_log import WandbLog
+from marl_runtime.cli.marlbenchmark.wandb_log import FlagsWandB
 from marl_runtime.runs.folder import write_text
 from marl_runtime.runs.metrics import Record, read_metrics
 from marl_runtime.terminal import text_console
-from marl_runtime.training.display import headline, team_table
-from marl_runtime.training.run import Observer, Run
+from marl_runtime.training.display import Printer, headline, team_table
+from marl_runtime.training.run import Run
 
 TYPED_FLAGS = "flags.json"
 _LEAST_SECONDS_PER_SUMMARY, _TRAINING_PER_SUMMARY = 10.0, 200
@@ -29,11 +29,11 @@ _SHOWN = (
 )
 
 
-class Reporter(Observer):
+class Reporter(Printer):
     def __init__(self, flags: Flags) -> None:
-        self._flags, self._wandb = flags, WandbLog()
+        self._flags = flags
 
-    def planned(self, run: Run) -> None:
+    def show_plan(self, run: Run) -> None:
         rules = (
             "marlbenchmark's rules" if run.settings.scenario.startswith("mpe_original/") else "its own rules"
         )
@@ -48,7 +48,7 @@ class Reporter(Observer):
         for shown, names in policies.items():
             print(f"Settings of {', '.join(names)}: {shown}", flush=True)
 
-    def started(self, run: Run) -> None:
+    def on_start(self, run: Run) -> None:
         print(f"Run folder: {run.folder.path}", flush=True)
         write_text(run.folder.path / TYPED_FLAGS, json.dumps(self._flags.typed, indent=1, default=str) + "\n")
         link_models(run.folder)
@@ -56,15 +56,16 @@ class Reporter(Observer):
         self._began, self._saved_at = time.time() - run.seconds, run.step
         self._catch_up(run)
         self._write_summary(run)
+        self._wandb = FlagsWandB(self._flags, run)
         if self._flags.use_wandb:
-            self._wandb.start(self._flags, run)
+            self._wandb.on_start(run)
 
-    def logged(self, run: Run, record: Record) -> None:
+    def on_log(self, run: Run, metrics: Record) -> None:
         flags = self._flags
-        scalars = old_scalars(flags, run, record) | (individual_rewards(run) if flags.on_policy else {})
-        self._logs.add(self._began + record["seconds"], run.step, scalars)
-        self._wandb.add(run.step, scalars)
-        print(*console_lines(flags, run, record), sep="\n", flush=True)
+        scalars = old_scalars(flags, run, metrics) | (individual_rewards(run) if flags.on_policy else {})
+        self._logs.add(self._began + metrics["seconds"], run.step, scalars)
+        self._wandb.on_log(run, scalars)
+        print(*console_lines(flags, run, metrics), sep="\n", flush=True)
         unit = flags.episode_length * run.env.num_envs if flags.on_policy else 1
         if run.step - self._saved_at >= flags.save_interval * unit:
             run.save_last_policies()
@@ -72,8 +73,8 @@ class Reporter(Observer):
         if run.seconds >= self._next_summary:
             self._write_summary(run)
 
-    def stopped(self, run: Run) -> None:
-        self._wandb.finish(run.is_finished)
+    def on_end(self, run: Run) -> None:
+        self._wandb.on_end(run)
         self._write_summary(run)
         if run.is_finished:
             print(f"Trained {run.step:,} steps in {run.seconds:.1f} s. Run folder: {run.folder.path}")

@@ -62,7 +62,7 @@ def _start(words: Sequence[str], options: Namespace, results: str | Path) -> Non
     )
     claim = partial(claim_numbered_folder, experiment_folder(results, flags, config.run.scenario), "run")
     torch.backends.cudnn.deterministic = flags.cuda_deterministic
-    launch(config, claim, [Reporter(flags)], options.dry_run, options.trust)
+    launch(config, claim, Reporter(flags), options.dry_run, options.trust)
 
 
 def _resume(folder: RunFolder, options: Namespace) -> None:
@@ -71,7 +71,7 @@ def _resume(folder: RunFolder, options: Namespace) -> None:
     import torch
 
     from marl_runtime.cli.marlbenchmark.reporter import TYPED_FLAGS, Reporter
-    from marl_runtime.training.api import require_changeable, resume
+    from marl_runtime.training.api import relaunch
 
     try:
         typed = json.loads((folder.path / TYPED_FLAGS).read_bytes())
@@ -80,12 +80,4 @@ def _resume(folder: RunFolder, options: Namespace) -> None:
         raise UsageError(f"{folder.path} has no usable {TYPED_FLAGS}. Use `marl resume`.") from None
     torch.backends.cudnn.deterministic = flags.cuda_deterministic
     changes = parse_assignments(options.set)
-    require_changeable(changes)
-    resume(
-        folder.path,
-        quiet=True,
-        observers=[Reporter(flags)],
-        trust=options.trust,
-        accept_code_changes=options.accept_code_changes,
-        **changes,
-    )
+    relaunch(folder.path, changes, Reporter(flags), options.trust, options.accept_code_changes)

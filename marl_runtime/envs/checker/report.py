@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from marl_runtime.envs.checker import findings
 from marl_runtime.envs.checker.findings import Finding
 from marl_runtime.envs.checker.trial import Trial
 from marl_runtime.envs.contract import EnvSpec, VectorEnv
+from marl_runtime.envs.info_metrics import info_means
 from marl_runtime.errors import EnvError
 
 _NUM_ENVS = 4
@@ -20,6 +23,8 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     steps_per_second: float | None = None
     """Steps of one env with all its agents, in one process. None where the env failed."""
+    info_metrics: dict[str, float] = field(default_factory=dict)
+    """What a run would log from the infos, with the means of random play."""
 
     @property
     def works(self) -> bool:
@@ -36,6 +41,7 @@ def check_env(make: Callable[[int], VectorEnv], steps: int = 1000) -> Report:
                 Trial(copy, seed=1, steps=1)
             first = Trial(env, 0, steps, _SECONDS_PER_TRIAL)
             report.steps_per_second = first.steps * _NUM_ENVS / first.seconds_stepping
+            report.info_metrics = info_means({name: np.array(each) for name, each in first.infos.items()})
             report.findings += [*findings.about_observations(first), *findings.about_episodes(first)]
             disagreements = env.get_attr("reward_disagreement") if env.spec.turn_based else []
             report.findings += findings.about_rewards(first, disagreements)

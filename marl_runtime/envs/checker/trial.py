@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_runtime.envs.contract import AgentID, Frame, Step, VectorEnv
+from marl_runtime.envs.info_metrics import LastInfos
 from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.envs.trees import leaves
 from marl_runtime.envs.values import split
@@ -30,6 +31,9 @@ class Trial:
         self.ended_early: set[AgentID] = set()
         self.endings: list[tuple[int, bool]] = []
         """For each finished episode its length, and whether anyone was truncated at its end."""
+        self.infos: dict[str, list[float]] = defaultdict(list)
+        """By name, the value of each finished episode's last infos."""
+        self._last_infos = LastInfos(env.spec, env.num_envs)
         self._lengths = np.zeros(env.num_envs, int)
         rng, deadline = np.random.default_rng(seed), time.perf_counter() + seconds
         env.reset(seed=seed)
@@ -53,6 +57,8 @@ class Trial:
         self.trace.append(fingerprint([*arrays, *step.rewards.values(), step.ended]))
         self.paid = self.paid or any(reward.any() for reward in step.rewards.values())
         self._watch_team(step)
+        for name, values in self._last_infos.add(step).items():
+            self.infos[name].extend(values)
         self._lengths += 1
         for index in np.flatnonzero(step.ended):
             truncated = any(flags[index] for flags in step.truncations.values())

@@ -16,6 +16,7 @@ from marl_runtime.envs.vector.action_log import ActionLog, fingerprint
 from marl_runtime.envs.vector.arrays import by_agent
 from marl_runtime.envs.vector.backends import Backend
 from marl_runtime.envs.vector.carried import warn_of_lost_state
+from marl_runtime.envs.vector.change_log import ChangeLog, PendingChanges
 from marl_runtime.errors import EnvError, UsageError
 
 
@@ -26,6 +27,7 @@ class PlainVectorEnv(VectorEnv):
         self._root: int | None = None
         self._options: dict[str, Any] | None = None
         self._history = ActionLog(self._storage)
+        self._changes = ChangeLog()
         # False before the first reset, and after a failure that left some envs a step ahead of others.
         self._in_step = False
         self.carries_state, half_savers = backend.run("describe_carried")[0]
@@ -41,6 +43,7 @@ class PlainVectorEnv(VectorEnv):
         else:
             root = secrets.randbits(63) if seed is None else check_whole_number("seed", seed, 0)
             infos = self._start(root, 0, options)
+        self._changes.time += 1
         return self.frame.obs, infos
 
     def step(self, actions: Mapping[AgentID, Tree]) -> Step:
@@ -53,6 +56,7 @@ class PlainVectorEnv(VectorEnv):
             ).items():
                 storage.actions.store(agent, leaves(spec.action_spaces[agent], action))
         infos = self._advance(None)
+        self._changes.time += 1
         reached = storage.reached.frame([bank.copy() for bank in storage.reached.banks])
         self.frame = self._current() if np.count_nonzero(storage.is_renewed) else reached
         return Step(
@@ -66,7 +70,7 @@ class PlainVectorEnv(VectorEnv):
         )
 
     def snapshot(self) -> dict[str, Any]:
-        """The latest episodes' seeds and actions, and each `state_dict`. No env is ever pickled."""
+        """The latest episodes' seeds and actions, changes from outside, and each `state_dict`."""
         self._require_episodes("snapshot")
         return {
             "layout": self._layout(),
@@ -77,6 +81,7 @@ class PlainVectorEnv(VectorEnv):
             "actions": self._history.actions(),
             "fingerprint": self._fingerprint(),
             "previous": self._history.previous(),
+            "changes": self._changes.state_dict(),
             "carried": self._run("save_carried"),
         }
 
@@ -89,8 +94,10 @@ class PlainVectorEnv(VectorEnv):
         carried = snapshot.get("carried", {})
         if self.carries_state and not carried:
             warn_of_lost_state(self.spec.name, ["what its state_dict() holds"])
+        self._load_changes(snapshot)
         if snapshot["actions"] is not None and self._goes_on(snapshot, carried):
             return True
+        self._redo_changes(0)
         self._run("load_carried", {index: saved["state"] for index, saved in carried.items()})
         self._start(snapshot["root"], snapshot["episodes"] + 1, snapshot["options"])
         return False
@@ -103,13 +110,43 @@ class PlainVectorEnv(VectorEnv):
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         if name in ("reset", "step", "close"):
             raise UsageError(f"Use the vector env's own {name}(), which keeps its frames right.")
-        return list(self._run("call", name, args, kwargs).values())
+        return self._change("call", name, args, kwargs)
 
     def get_attr(self, name: str) -> list[Any]:
         return list(self._run("get_attr", name).values())
 
+    def set_attr(self, name: str, value: Any) -> None:
+        self._change("set_attr", name, value)
+
     def close(self) -> None:
         self._backend.close()
+
+    def _change(self, method: str, name: str, *arguments: Any) -> list[Any]:
+        results = list(self._run(method, name, *arguments).values())
+        replayed_steps = int((self._history.lengths + self._history.previous_lengths).max())
+        self._changes.record(method, name, arguments, replayed_steps)
+        self.outside_changes += 1
+        return results
+
+    def _load_changes(self, snapshot: dict[str, Any]) -> None:
+        own, self._changes = self._changes, ChangeLog()
+        if "changes" in snapshot:
+            self._changes.load_state_dict(snapshot["changes"])
+        self._pending = PendingChanges(self._changes, own, self.num_envs)
+        if self._changes.unrecorded:
+            logging.getLogger("marl_runtime").warning(
+                "%s: what was done through %s is not done again, because the arguments were too large or not "
+                "plain values. If it changed the env, episodes will differ from those of an unbroken run.",
+                self.spec.name,
+                ", ".join(self._changes.unrecorded),
+            )
+        if self._root is None and any(change.method == "call" for change in self._changes.changes):
+            self._start(snapshot["root"], 0, snapshot["options"])  # A method may read what `reset` sets.
+
+    def _redo_changes(self, steps_ago: Any) -> None:
+        """Bring each env up to what had been done to it `steps_ago`, (E,), before the snapshot."""
+        if due := self._pending.take(steps_ago):
+            self._run("redo", *due)
 
     def _run(self, method: str, *args: Any) -> dict[int, Any]:
         self._require_open()
@@ -149,9 +186,11 @@ class PlainVectorEnv(VectorEnv):
         lengths, previous = snapshot["lengths"], snapshot.get("previous")
         # The episode before leaves behind what any episode would, so what then still differs was carried.
         repeats = not previous or not previous["lengths"].any() or self._repeats_previous(snapshot, carried)
+        self._redo_changes(lengths + 1)
         self._run("load_carried", {index: saved["starts"][1] for index, saved in carried.items()})
         if not self._replay(snapshot, snapshot["episodes"], lengths, np.zeros_like(lengths)):
             return False
+        self._redo_changes(0)
         self.frame = self._current()
         if self._fingerprint() != snapshot["fingerprint"]:
             return False
@@ -166,6 +205,7 @@ class PlainVectorEnv(VectorEnv):
     def _repeats_previous(self, snapshot: dict[str, Any], carried: dict[int, Any]) -> bool:
         previous = snapshot["previous"]
         had_one = previous["lengths"] > 0
+        self._redo_changes(snapshot["lengths"] + previous["lengths"] + 1)
         self._run("load_carried", {index: saved["starts"][0] for index, saved in carried.items()})
         played = self._replay(
             snapshot, snapshot["episodes"] - had_one, previous["lengths"], snapshot["lengths"]
@@ -181,6 +221,7 @@ class PlainVectorEnv(VectorEnv):
         for steps_left in range(int(lengths.max()), 0, -1):
             playing = lengths >= steps_left
             envs = np.flatnonzero(playing)
+            self._redo_changes(ago + np.minimum(steps_left, lengths + 1))
             for bank, played in zip(self._storage.actions.banks, snapshot["actions"], strict=True):
                 bank[:, envs] = played[-steps_left - ago[envs], :, envs].swapaxes(0, 1)
             try:

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,13 @@ from marl_runtime.envs.faults import ENV_FAILURES, env_failure
 from marl_runtime.envs.values import detached
 from marl_runtime.envs.vector.arrays import EnvArrays
 from marl_runtime.envs.vector.carried import EnvCarrier
+from marl_runtime.envs.vector.carried.carrier import layers_of
+from marl_runtime.envs.vector.carried.packing import unpack
+from marl_runtime.envs.vector.change_log import Change
 from marl_runtime.envs.vector.probe import check_same_spaces
 from marl_runtime.envs.vector.streams import SlotStreams, callers_streams_kept
 from marl_runtime.envs.vector.writer import Writer
-from marl_runtime.errors import UsageError
+from marl_runtime.errors import UsageError, unknown_name
 
 InfosByEnv = dict[int, dict[AgentID, Any]]
 # The copies are alike, so a few are enough to show state that they carry and do not save.
@@ -67,10 +72,24 @@ class Shard:
         return {index: info for index, info in infos.items() if info}
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, Any]:
-        return self._each(f"{name}()", lambda index: detached(self._attribute(index, name)(*args, **kwargs)))
+        return self._each(f"{name}()", lambda index: detached(self._call(index, name, args, kwargs)))
 
     def get_attr(self, name: str) -> dict[int, Any]:
         return self._each(f"reading {name}", lambda index: detached(self._attribute(index, name)))
+
+    def set_attr(self, name: str, value: Any) -> dict[int, None]:
+        return self._each(f"setting {name}", lambda index: self._set_attr(index, name, value))
+
+    def redo(self, changes: list[Change], first: np.ndarray, last: np.ndarray) -> dict[int, None]:
+        """Make `changes[first[i]:last[i]]` in each env i."""
+
+        def redo(index: int) -> None:
+            for change in changes[first[index] : last[index]]:
+                # A call may have suited only its own episode. `restore` checks where the envs end up.
+                with suppress(Exception):
+                    getattr(self, f"_{change.method}")(index, change.name, *unpack(change.arguments))
+
+        return self._each("repeating a change", redo)
 
     def render(self, index: int) -> dict[int, Any]:
         if index not in self._envs:
@@ -147,7 +166,7 @@ class Shard:
         outcome = env.step({agent: actions[agent] for agent in env.movers})
         writer.frame(storage.reached, index, env, outcome, outcome.present)
         writer.results(index, outcome)
-        infos = writer.infos(outcome)
+        infos = writer.infos(outcome, is_last=not env.live)
         storage.is_renewed[index] = someone_ended = len(env.live) < len(outcome.present)
         if not env.live:
             storage.ended[index] = True
@@ -160,9 +179,22 @@ class Shard:
             writer.frame(storage.renewed, index, env, outcome, env.live)
         return infos
 
+    def _call(self, index: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._attribute(index, name)(*args, **kwargs)
+
+    def _set_attr(self, index: int, name: str, value: Any) -> None:
+        """On the layer that has it: a wrapper hands reading on to the env inside it, but not writing."""
+        env = self._envs[index].env
+        layers = [*layers_of(env), getattr(env, "unwrapped", env)]
+        for layer in layers:
+            if name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name):
+                return setattr(layer, name, deepcopy(value))
+        known = {key for layer in layers for key in getattr(layer, "__dict__", ()) if not key.startswith("_")}
+        raise unknown_name("attribute", name, sorted(known))
+
     def _attribute(self, index: int, name: str) -> Any:
         env = self._envs[index].env
-        for holder in (env, getattr(env, "unwrapped", env), self._envs[index]):
+        for holder in (env, getattr(env, "unwrapped", env), self._envs[index], *layers_of(env)):
             if hasattr(holder, name):
                 return getattr(holder, name)
         raise UsageError(f"the env has no attribute {name!r}.")

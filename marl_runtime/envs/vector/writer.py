@@ -73,10 +73,10 @@ class Writer:
         if outcome.truncated:
             self._mark(storage.truncations, index, outcome.truncated)
 
-    def infos(self, outcome: StepResult) -> dict[AgentID, Any]:
-        """Copies of the infos that are not empty."""
-        given = outcome.infos
-        infos = {agent: detached(given[agent]) for agent in outcome.present if given.get(agent)}
+    def infos(self, outcome: StepResult, is_last: bool = False) -> dict[AgentID, Any]:
+        """Copies of the infos that are not empty. The last ones may tell ended agents how the team did."""
+        given, agents = outcome.infos, self._agents if is_last else outcome.present
+        infos = {agent: detached(given[agent]) for agent in agents if given.get(agent)}
         for agent, info in infos.items():
             if agent in self._idle_masks or (mask := find_mask(None, info)) is None:
                 continue

@@ -36,6 +36,10 @@ class VectorWrapper(VectorEnv):
     def carries_state(self) -> bool:  # type: ignore[override]
         return self.env.carries_state or self._carrier.saves_state
 
+    @property
+    def outside_changes(self) -> int:  # type: ignore[override]
+        return self.env.outside_changes
+
     @cached_property
     def _carrier(self) -> Carrier:
         """Made on first use, because it looks at what a subclass's constructor has set."""
@@ -90,6 +94,9 @@ class VectorWrapper(VectorEnv):
 
     def get_attr(self, name: str) -> list[Any]:
         return self.env.get_attr(name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self.env.set_attr(name, value)
 
     def close(self) -> None:
         self.env.close()

@@ -17,6 +17,7 @@ from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import file_names
 from marl_runtime.experiments.saved_runs import value_text
 from marl_runtime.learners.registry import AGENT_KEYS, algorithm_name
+from marl_runtime.runs.origins import OPTION_TABLES
 
 Key = tuple[str, ...]
 
@@ -135,6 +136,6 @@ def _config(base: dict[str, Any], choices: tuple[_Choice, ...], folder: Path) ->
     tables: list[dict[str, Any]] = [{"agents": base.get("agents", {})}]
     for choice in choices:
         own = dict(choice.layer)
-        tables.append({key: own.pop(key) for key in ("env", "agents") if key in own})
+        tables.append({key: own.pop(key) for key in (*OPTION_TABLES, "agents") if key in own})
         varied |= own
     return make_config(*(anchored(layer, folder) for layer in [base | {"agents": {}}, varied, *tables]))

@@ -18,6 +18,7 @@ from marl_runtime.references.holding import HeldCode, holding_code
 from marl_runtime.runs.code_record import CodeRecord, changed_code_error
 from marl_runtime.runs.folder import RunFolder
 from marl_runtime.runs.origins import named_code
+from marl_runtime.training.callbacks.naming import check_callbacks
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")} | {
     "VECLIB_MAXIMUM_THREADS": "1"
@@ -26,7 +27,7 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENB
 SECONDS_TO_SAVE = 60
 """How long a run that was told to stop may take to do so."""
 
-_SITTING, _ERROR = "==== ", "Error: "
+_LAUNCH, _ERROR = "==== ", "Error: "
 _LOG_TAIL = 1 << 16
 
 
@@ -95,6 +96,7 @@ def _resolved(job: Job) -> Job:
             plan = make_plan(job.config)
         except EnvError:
             return job  # Its runs will fail and say why, and the others go on.
+        check_callbacks(plan.run)
         document = resolved_config(plan.run, plan.agents)
         digests = CodeRecord.of(code, named_code(document))
     return replace(job, resolved=comparable_settings(document), code=code, digests=digests)
@@ -143,7 +145,7 @@ def carry_out(job: Job) -> bool:
     from marl_runtime.training.api import launch, resume
     from marl_runtime.training.display import Display
 
-    print(f"{_SITTING}{time.strftime('%Y-%m-%d %H:%M:%S')}", flush=True)
+    print(f"{_LAUNCH}{time.strftime('%Y-%m-%d %H:%M:%S')}", flush=True)
     folder, run = RunFolder(job.path), job.config.run
     try:
         _await_earlier_writer(folder)
@@ -151,7 +153,7 @@ def carry_out(job: Job) -> bool:
             return True
         with holding_code(outer=job.code):
             if not folder.config.exists():
-                launch(job.config, job.path, [Display()], trust=job.trust)
+                launch(job.config, job.path, Display(), trust=job.trust)
             elif job.resolved is None:
                 make_plan(job.config)  # Raises the env's error, rather than resume what cannot be compared.
                 return False
@@ -179,9 +181,9 @@ def _await_earlier_writer(folder: RunFolder) -> None:
 
 
 def logged_error(job: Job) -> str:
-    """The first line of the error that ended the run's latest sitting; empty if it left none."""
-    sitting = last_bytes(job.log, _LOG_TAIL).decode(errors="replace").rpartition(_SITTING)[2]
-    _, found, error = sitting.rpartition(f"\n{_ERROR}")
+    """The first line of the error that ended the run's latest launch; empty if it left none."""
+    launch = last_bytes(job.log, _LOG_TAIL).decode(errors="replace").rpartition(_LAUNCH)[2]
+    _, found, error = launch.rpartition(f"\n{_ERROR}")
     return error.partition("\n")[0] if found else ""
 
 

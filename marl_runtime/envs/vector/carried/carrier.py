@@ -18,19 +18,25 @@ _LINKS = ("env", "_env", "aec_env", "scenario", "reset_callback", "world", "_fun
 _MOST_NAMES_LISTED = 5
 
 
+def layers_of(outermost: Any) -> list[Any]:
+    """An object and the layers inside it, from the outside in."""
+    layers = [outermost]
+    for layer in layers:
+        for linked in map(getattr(layer, "__dict__", {}).get, _LINKS):
+            inner = linked.__self__ if isinstance(linked, MethodType) else linked
+            is_layer = hasattr(inner, "__dict__") and not isinstance(
+                inner, VectorEnv | FunctionType | partial
+            )
+            if is_layer and not any(inner is known for known in layers):
+                layers.append(inner)
+    return layers
+
+
 class Carrier:
     """An object with the layers inside it. Each layer whose class has both methods saves its own state."""
 
     def __init__(self, outermost: Any) -> None:
-        self._layers = [outermost]
-        for layer in self._layers:
-            for linked in map(getattr(layer, "__dict__", {}).get, _LINKS):
-                inner = linked.__self__ if isinstance(linked, MethodType) else linked
-                is_layer = hasattr(inner, "__dict__") and not isinstance(
-                    inner, VectorEnv | FunctionType | partial
-                )
-                if is_layer and not any(inner is known for known in self._layers):
-                    self._layers.append(inner)
+        self._layers = layers_of(outermost)
         self._savers = [layer for layer in self._layers if not _missing_methods(layer)]
         self.saves_state = bool(self._savers)
         self._as_built: dict[str, str] | None = None
