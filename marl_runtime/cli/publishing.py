@@ -6,17 +6,60 @@ from typing import Annotated
 import typer
 
 from marl_runtime.cli.options import Changes, Run, Sample, Seed, Trust, Which, playing_options
+from marl_runtime.errors import UsageError
 
 
 def report(
     folders: Annotated[list[Path], typer.Argument(help="Run folders, or folders of runs.")],
     out: Annotated[Path | None, typer.Option(help="A folder; by default report/ in the first one.")] = None,
-    figures: Annotated[str, typer.Option(metavar="png|pdf", help="The figures' format.")] = "png",
+    figures: Annotated[str, typer.Option(metavar="png|pdf|svg", help="The figures' format.")] = "png",
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option("--metric", metavar="NAME", help="What to report on, such as eval/info/success."),
+    ] = None,
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="Rank the lowest first.")
+    ] = False,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="OLD=NEW", help="Rename a group, an algorithm or a scenario."),
+    ] = None,
+    title: Annotated[str | None, typer.Option(help="Of the page and the figures.")] = None,
+    xlabel: Annotated[str | None, typer.Option(help="Of the axis of steps.")] = None,
+    ylabel: Annotated[str | None, typer.Option(help="Of the metric.")] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="Of the figures: 3.25x2.4 in inches, or just a width: 8.5cm."),
+    ] = None,
+    font: Annotated[str | None, typer.Option(help="An installed font, such as STIXGeneral.")] = None,
+    smooth: Annotated[float, typer.Option(help="The share of a run that a point averages over.")] = 0.025,
+    normalize: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LOW,HIGH", help="The range of scores across scenarios, or SCENARIO=LOW,HIGH."),
+    ] = None,
 ) -> None:
-    """Write an HTML page, figures and CSV tables that compare runs."""
+    """Write an HTML page, figures, and LaTeX and CSV tables that compare runs."""
     from marl_runtime.experiments.reports import write_report
 
-    print(f"Wrote {write_report(folders, out, figures=figures)}, with its figures and tables beside it.")
+    metric, *others = metrics or [""]
+    if others:
+        raise UsageError("A report is about one --metric. Run the command once for each.")
+    page = write_report(
+        folders,
+        out,
+        figures=figures,
+        metric=metric,
+        lower_is_better=lower_is_better,
+        labels=labels,
+        title=title,
+        xlabel=xlabel,
+        ylabel=ylabel,
+        size=size,
+        font=font,
+        smooth=smooth,
+        normalize=normalize,
+    )
+    print(f"Wrote {page}, with its figures and tables beside it.")
 
 
 def render(

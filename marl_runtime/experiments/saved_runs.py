@@ -92,6 +92,7 @@ def comparable_settings(config: Mapping[str, Any], text: Callable[[Any], str] = 
     tables = config.get("agents", {})
     for key in dict.fromkeys(key for table in tables.values() for key in table):
         own = {agent: text(table[key]) for agent, table in tables.items() if key in table}
+        own = {agent: value for agent, value in own.items() if value}
         families: dict[str, list[str]] = {}
         for agent in tables:
             families.setdefault(agent.rstrip("0123456789"), []).append(agent)

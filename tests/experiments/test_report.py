@@ -1,58 +1,29 @@
-import csv
-import json
-from html.parser import HTMLParser
-
 import numpy as np
 import pytest
-import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from marl_runtime.experiments.reports import write_report
-from marl_runtime.experiments.reports.figures import curves_figure
-from marl_runtime.experiments.reports.groups import sort_into_tasks
-from marl_runtime.experiments.reports.panels import group_panels
-from marl_runtime.experiments.reports.runs import read_run
+from marl_runtime.experiments.reports.figures.curves import curves_figure
+from marl_runtime.experiments.reports.figures.panels import group_panels
+from marl_runtime.experiments.reports.figures.styles import styles_of
+from marl_runtime.experiments.reports.options import ReportOptions
 from marl_runtime.experiments.reports.statistics import estimate
-from marl_runtime.experiments.reports.styles import styles_of
-from marl_runtime.experiments.saved_runs import find_runs
 from marl_runtime.learners.registry import ALGORITHMS, learns
+from tests.experiments.logs import Page, read_tasks, rows, write_run
 
 MARKUP, FORMULA, AGENT = '<b>"x"', "=1+1", "</svg><i>$\\a$"
 
 
 @pytest.fixture
 def logged(tmp_path):
-    """Writes a run whose return rises in ten even steps to `final`. Its evaluation is 100 higher."""
-
-    def write(name, final, lines=10, evaluates=True, pace=1.0, agent="a", **config):
-        (folder := tmp_path / name).mkdir(parents=True)
-        config = {"scenario": "toy", "algo": "mappo", "seed": 0, "steps": 100} | config
-        (folder / "config.toml").write_text(tomli_w.dumps(config))
-        (folder / "run.json").write_text(json.dumps({"format": 1, "env": {"agents": [agent, "b"]}}))
-        with (folder / "metrics.jsonl").open("w") as log:
-            for line in range(1, lines + 1):
-                mean = final * line / 10
-                returns = {"mean": mean, "team": 2 * mean, agent: mean - 1, "b": mean + 1}
-                record = {f"return/{key}": value for key, value in returns.items()}
-                record |= {f"eval/{key}": value + 100 for key, value in record.items() if evaluates}
-                print(json.dumps({"step": 10 * line, "seconds": pace * line} | record), file=log)
-            log.write('{"step": 1' * (lines < 10))
-        if lines == 10:
-            (folder / "result.json").write_text("{}")
-
-    return write
+    return lambda name, final, **more: write_run(tmp_path / name, final, **more)
 
 
 @pytest.fixture
 def tasks(tmp_path):
-    return lambda: sort_into_tasks([read_run(*each) for each in find_runs([tmp_path]).items()])
-
-
-def rows(path):
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+    return lambda: read_tasks(tmp_path)
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():
@@ -76,11 +47,11 @@ def test_runs_are_grouped_by_what_differs_and_scenarios_never_pooled(logged, tas
     logged("q", 3, algo="iql", lr=0.3, tau=0.5)
     logged("bigger", 70, lr=0.1, env={"N": 5})
     logged("other", 80, lr=0.1, scenario="/some/where/own.py:make")
-    found = {t.title: [(g.label, g.finals["mean"].centre - 100) for g in t.groups] for t in tasks()}
+    found = {t.title: [(g.label, g.final.centre - 100) for g in t.groups] for t in tasks()}
     assert found == {
-        "own.py:make": [("mappo", 80)],
+        "own.py:make": [("mappo lr=0.1", 80)],
         "toy": [("mappo lr=0.2", 5.5), ("iql", 3), ("mappo lr=0.1", 1.5)],
-        "toy N=5": [("mappo", 70)],
+        "toy N=5": [("mappo lr=0.1", 70)],
     }
 
 
@@ -98,12 +69,12 @@ def test_unfinished_and_repeated_seeds_do_not_count_beside_finished_ones(logged,
     logged("younger", 30, lines=3, algo="iql", seed=1, evaluates=False)
     logged("newborn", 0, lines=0, algo="vdn")
     finished, young, newborn = tasks()[0].groups
-    assert (finished.finals["mean"].centre, len(finished.counted), len(finished.runs)) == (110, 1, 2)
+    assert (finished.final.centre, len(finished.counted), len(finished.runs)) == (110, 1, 2)
     assert "listed but not counted" in caplog.text
-    assert (young.finals["mean"].centre, young.prefix, young.is_finished) == ((5 + 9) / 2, "", False)
+    assert (young.final.centre, young.prefix, young.is_finished) == ((5 + 9) / 2, "", False)
     steps, returns = young.curve("return/mean", "step")
     assert (steps.tolist(), returns.centre.tolist()) == ([10, 20, 30], [2, 4, 6])
-    assert np.isnan(newborn.finals["mean"].centre)
+    assert np.isnan(newborn.final.centre)
 
 
 def test_a_seed_that_finished_sooner_holds_its_return_over_time(logged, tasks):
@@ -124,23 +95,10 @@ def test_every_algorithm_has_its_own_look(logged, tasks):
 def test_groups_drawn_one_by_one_share_their_scales(logged, tasks):
     for number in range(9):
         logged(str(number), -(3**number), lr=number)
-    figure = curves_figure(group_panels(*tasks()), styles_of(tasks()), 3, (2, 2), legend=False)
+    found = tasks()
+    figure = curves_figure(group_panels(*found), found, styles_of(found), ReportOptions())
     assert len(figure.axes) == 9
     assert len({axes.get_ylim() for axes in figure.axes}) == 1
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts, self.links = [], [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
-
-    def handle_data(self, text):
-        self.texts.append(text)
 
 
 def test_users_text_stays_text_and_the_page_loads_nothing(marl, logged, tmp_path):

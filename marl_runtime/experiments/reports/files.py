@@ -1,50 +1,70 @@
 """Everything that a report writes, by file name."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from matplotlib.figure import Figure
 
 from marl_runtime.experiments.outputs import file_names
-from marl_runtime.experiments.reports.figures import (
-    Panel,
-    Styles,
-    curves_figure,
+from marl_runtime.experiments.reports import tables
+from marl_runtime.experiments.reports.aggregates import Aggregate, aggregate
+from marl_runtime.experiments.reports.figures.canvas import report_look, saved
+from marl_runtime.experiments.reports.figures.curves import curves_figure
+from marl_runtime.experiments.reports.figures.intervals import (
+    aggregate_figure,
     finals_figure,
-    report_look,
-    saved,
+    improvement_figure,
 )
+from marl_runtime.experiments.reports.figures.panels import (
+    KINDS,
+    agent_panels,
+    group_panels,
+    logged_kinds,
+    task_panel,
+)
+from marl_runtime.experiments.reports.figures.styles import Styles, styles_of
 from marl_runtime.experiments.reports.groups import Task
+from marl_runtime.experiments.reports.latex import table_tex
+from marl_runtime.experiments.reports.options import ReportOptions
 from marl_runtime.experiments.reports.page import page_html
-from marl_runtime.experiments.reports.panels import agent_panels, group_panels, logged_kinds
 from marl_runtime.experiments.reports.runs import AXES
-from marl_runtime.experiments.reports.styles import styles_of
-from marl_runtime.experiments.reports.tables import runs_csv, summary_csv
 
 PAGE = "report.html"
-_COLUMNS, _SMALL_COLUMNS = 3, 6
-_PANEL_INCHES, _LONE_PANEL_INCHES, _SMALL_PANEL_INCHES = (4.8, 3.8), (6.8, 4.2), (2.1, 1.7)
 
 
-def report_files(title: str, tasks: Sequence[Task], kind: str) -> dict[str, bytes]:
-    styles = styles_of(tasks)
-    with report_look():
-        files = {PAGE: page_html(title, tasks, styles).encode(), **dict(_figure_files(tasks, styles, kind))}
-    return files | {"summary.csv": summary_csv(tasks), "runs.csv": runs_csv(tasks)}
+def report_files(title: str, tasks: Sequence[Task], options: ReportOptions) -> dict[str, bytes]:
+    styles, across = styles_of(tasks), aggregate(tasks, options)
+    texts = [*styles, *(task.title for task in tasks), options.title, options.xlabel, options.ylabel]
+    with report_look(options.font, filter(None, texts)):
+        files = {
+            f"{name}.{options.figures}": saved(figure, options.figures)
+            for name, figure in _figures(tasks, across, styles, options)
+        }
+        files[PAGE] = page_html(title, tasks, across, styles, options).encode()
+    files |= {"summary.csv": tables.summary_csv(tasks), "runs.csv": tables.runs_csv(tasks)}
+    files |= {"curves.csv": tables.curves_csv(tasks), "table.tex": table_tex(tasks, list(styles), across)}
+    if across:
+        files["aggregate.csv"] = tables.aggregate_csv(across, tasks)
+    if across and across.improvements:
+        files["improvement.csv"] = tables.improvement_csv(across)
+    return files
 
 
-def _figure_files(tasks: Sequence[Task], styles: Styles, kind: str) -> Iterator[tuple[str, bytes]]:
-    prefixes = {name: prefix for task in tasks for name, prefix in logged_kinds(task).items()}
-    curves = {
-        f"{name}-by-{axis}": [Panel(task.title, task.groups, f"{prefix}return/mean", axis) for task in tasks]
-        for name, prefix in prefixes.items()
-        for axis in AXES
-    }
-    names = file_names(task.title for task in tasks)
+def _figures(
+    tasks: Sequence[Task], across: Aggregate | None, styles: Styles, options: ReportOptions
+) -> Iterator[tuple[str, Figure]]:
+    for kind in KINDS:
+        for axis in AXES if any(kind in logged_kinds(task) for task in tasks) else ():
+            panels = [task_panel(task, kind, axis) for task in tasks]
+            yield f"{kind}-by-{axis}", curves_figure(panels, tasks, styles, options)
+    names = file_names(task.name for task in tasks)
     for task in tasks:
-        if panels := agent_panels(task):
-            curves[f"agents-{names[task.title]}"] = panels
-        if panels := group_panels(task):
-            figure = curves_figure(panels, styles, _SMALL_COLUMNS, _SMALL_PANEL_INCHES, legend=False)
-            yield f"groups-{names[task.title]}.{kind}", saved(figure, kind)
-    for name, panels in curves.items():
-        size = _PANEL_INCHES if len(panels) > 1 else _LONE_PANEL_INCHES
-        yield f"{name}.{kind}", saved(curves_figure(panels, styles, _COLUMNS, size, legend=True), kind)
-    yield f"final.{kind}", saved(finals_figure(tasks, styles, _COLUMNS), kind)
+        for name, panels in {"agents": agent_panels(task), "groups": group_panels(task)}.items():
+            if panels:
+                own = replace(options, height=None, title=task.title)
+                yield f"{name}-{names[task.name]}", curves_figure(panels, [task], styles, own)
+    yield "final", finals_figure(tasks, styles, options)
+    if across:
+        yield "aggregate", aggregate_figure(across, tasks, styles, options)
+    if across and across.improvements:
+        yield "improvement", improvement_figure(across, tasks, styles, options)
