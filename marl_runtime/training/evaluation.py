@@ -89,7 +89,7 @@ def evaluate(
     By default each group acts in its own way. `cut` is the length of an episode, for an env that never ends.
     """
     env = in_key_order(env, {agent: group for group in team.groups for agent in group.agents})
-    spec, counted = env.spec, EpisodeStatistics(env, keep=0)
+    spec, statistics = env.spec, EpisodeStatistics(env, keep=0)
     players = team.acting(greedy).players(Context(spec, env.num_envs, device=device))
     returns, lengths = np.zeros((episodes, len(spec.agents))), np.zeros(episodes)
     last_infos, infos = LastInfos(spec, env.num_envs), InfoValues()
@@ -97,18 +97,18 @@ def evaluate(
     # A turn-based env's limit counts rounds, and a step is one move.
     limit, waited = cut or max((spec.max_steps or 0) * len(spec.agents), LONGEST_EPISODE), 0
     with own_streams(_SEED_OFFSET + seed, device) as env_seed:
-        start(counted, players, env_seed)
+        start(statistics, players, env_seed)
         while rows.min() < episodes:
-            step = advance(counted, players)
-            finished, reported, waited = counted.finished, last_infos.add(step), waited + 1
+            step = advance(statistics, players)
+            finished, reported, waited = statistics.finished, last_infos.add(step), waited + 1
             if finished is None and waited >= limit:
                 if not cut and seed < CHOOSING_SEED:
                     logging.getLogger("marl_runtime").warning(
                         "Evaluation cut episodes off at %d steps.", waited
                     )
-                finished, env_seed = counted.finish(np.arange(env.num_envs)), env_seed + 1
+                finished, env_seed = statistics.finish(np.arange(env.num_envs)), env_seed + 1
                 reported = last_infos.cut_off(step)
-                start(counted, players, env_seed)
+                start(statistics, players, env_seed)
             if finished is not None and (wanted := rows[finished.envs] < episodes).any():
                 filled, waited = rows[finished.envs[wanted]], 0
                 returns[filled], lengths[filled] = finished.returns[wanted], finished.steps[wanted]

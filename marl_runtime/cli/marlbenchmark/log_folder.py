@@ -29,7 +29,7 @@ class LogFolder:
         return []
 
     def add(self, wall_time: float, step: int, scalars: Scalars) -> None:
-        """A metric's first point replaces what an earlier sitting wrote of it."""
+        """A metric's first point replaces what an earlier launch wrote of it."""
         for key, value in scalars.items():
             path = self._folder(key) / _EVENTS
             event = Event(
