@@ -30,6 +30,13 @@ def labels_of(folder, configs, **options):
             "mappo callbacks=Stop": {"callbacks": ["/lab/hooks.py:Stop"]},
             "mappo callbacks=Stop+Log": {"callbacks": ["/lab/hooks.py:Stop", "/lab/hooks.py:Log"]},
         },
+        {
+            f"mappo Stop.at={x}": {
+                "callbacks": ["h.py:Stop"],
+                "callback_options": {"Stop": {"at": x, "n": 1}},
+            }
+            for x in (0.9, 0.99)
+        },
         {"mappo lr=0.001": {"lr": 1e-3}, "mappo lr=0.001 to 0.0001": {"lr": DECAY}},
         {
             "mappo lr=0.001 to 0.0001@1M": {"lr": DECAY},
@@ -63,7 +70,18 @@ def test_automatic_labels_are_short_and_tell_groups_apart(tmp_path, expected):
 
 def test_settings_that_are_spelt_differently_or_left_empty_make_one_group(tmp_path):
     configs = [{"lr": DECAY, "callbacks": []}, {"lr": [[0.0, 0.001], [1_000_000, 0.0001]], "seed": 1}]
-    assert labels_of(tmp_path, configs) == ["mappo"]
+    logged = {
+        "callbacks": ["wandb"],
+        "callback_options": {"wandb": {"name": "third"}},
+        "lr": DECAY,
+        "seed": 2,
+    }
+    assert labels_of(tmp_path, [*configs, logged]) == ["mappo"]
+
+
+def test_runs_that_are_evaluated_on_other_options_are_another_task(tmp_path):
+    assert labels_of(tmp_path, [{}, {"eval_env": {"N": 5}}]) == ["mappo", "mappo"]
+    assert [task.title for task in read_tasks(tmp_path)] == ["toy", "toy eval_env.N=5"]
 
 
 def test_own_labels_rename_groups_algorithms_and_scenarios_and_set_their_order(tmp_path):

@@ -16,7 +16,7 @@ from marl_runtime.runs.origins import REFERENCE_KEYS
 
 Settings = Mapping[str, str]
 
-NOT_COMPARED = {"seed", "log_interval", "eval_interval", *NO_BEARING_ON_RESULTS}
+NOT_COMPARED = {"seed", "log_interval", "eval_interval", "best_metric", *NO_BEARING_ON_RESULTS}
 _MOST_KEYS_IN_FULL = 3
 _LEVELS_OF_DETAIL = 5
 _LONGEST_TEXT = 24

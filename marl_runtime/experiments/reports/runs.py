@@ -19,6 +19,7 @@ AXES = ("step", "seconds")
 ACTIONS = ("greedy", "sampled")
 _ALWAYS_READ = ("return/", "eval/return/", "reward_rate/")
 _FINAL_SHARE = 0.1
+_LOGGER = "wandb"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,9 @@ class LoggedRun:
 
     @property
     def task_settings(self) -> tuple[tuple[str, str], ...]:
-        return tuple(x for x in self.settings.items() if x[0] == "scenario" or x[0].startswith("env."))
+        return tuple(
+            x for x in self.settings.items() if x[0] == "scenario" or x[0].startswith(("env.", "eval_env."))
+        )
 
     @property
     def trained(self) -> int:
@@ -80,7 +83,7 @@ def read_run(name: str, path: Path, metric: str = "") -> LoggedRun:
     with reading(folder.description):
         agents, code = [str(agent) for agent in description["env"]["agents"]], folder.read_code().files
     with reading(folder.config):
-        config = read_settings(folder.config, of_run=True)
+        config = _flattened(read_settings(folder.config, of_run=True))
         settings = comparable_settings(config)
         if missing := {"scenario", "algo", "seed", "steps"} - settings.keys():
             raise RunError(f"{folder.config} has no {min(missing)!r}.")
@@ -115,6 +118,14 @@ def read_run(name: str, path: Path, metric: str = "") -> LoggedRun:
         compared,
         code,
     )
+
+
+def _flattened(config: dict[str, Any]) -> dict[str, Any]:
+    """Each option of evaluation or of a callback becomes a setting. Logging to W&B changes no result."""
+    tables = {"eval_env": config.pop("eval_env", {}), **config.pop("callback_options", {})}
+    tables.pop(_LOGGER, None)
+    options = {f"{name}.{key}": x for name, table in tables.items() for key, x in sorted(table.items())}
+    return config | {"callbacks": [x for x in config.get("callbacks", ()) if x != _LOGGER]} | options
 
 
 def _matching(metric: str, logged: Collection[str]) -> list[str]:
