@@ -8,8 +8,10 @@ from typing import Any
 from marl_runtime.config.layers import RunSettings
 from marl_runtime.config.presets import PRESETS, RECURRENT
 from marl_runtime.learners import settings as agent
+from marl_runtime.learners.on_policy.hatrpo import HATRPOSettings
 from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.networks.settings import NetworkSettings, Settings
+from marl_runtime.networks.team_models.attention import AttentionSettings
 
 PAGE = Path(__file__).with_name("settings.md")
 SECTIONS: dict[type[Settings], str] = {
@@ -18,14 +20,16 @@ SECTIONS: dict[type[Settings], str] = {
     agent.ScriptedSettings: "Scripted agents",
     agent.FrozenSettings: "Frozen agents",
     NetworkSettings: "Networks",
+    AttentionSettings: "Attention models and critics",
     agent.LearningSettings: "Every agent that learns",
     agent.CriticSettings: "Critics of the PPO, DDPG and SAC families",
-    agent.PPOSettings: "mappo, ippo, happo",
+    agent.PPOSettings: "Every on-policy algorithm",
+    HATRPOSettings: "hatrpo",
     agent.ReplaySettings: "Every off-policy algorithm",
     agent.ActorCriticSettings: "The DDPG and SAC families",
-    agent.DDPGSettings: "maddpg, iddpg, matd3",
-    agent.TD3Settings: "matd3",
-    agent.SACSettings: "masac, isac",
+    agent.DDPGSettings: "maddpg, iddpg, matd3, hatd3",
+    agent.TD3Settings: "matd3, hatd3",
+    agent.SACSettings: "masac, isac, hasac",
     agent.QSettings: "iql, vdn, qmix",
     agent.QMixSettings: "qmix",
 }
@@ -34,7 +38,8 @@ INTRODUCTION = """\
 
 `python docs/write_settings.py` writes this page from the code. [Configuration](configuration.md) says where
 settings go. A dagger (†) marks a setting that all agents of a learner have in common: agents that differ in
-one are trained by separate learners. VDN, QMIX and HAPPO refuse such a difference within a team.
+one are trained by separate learners. A wave (~) marks one that takes a
+[schedule](configuration.md#schedules).
 """
 PRESET_TEXT = """
 ## Presets
@@ -61,7 +66,8 @@ def _section(kind: type[Settings]) -> Iterator[str]:
         field = kind.model_fields[name]
         default = "" if field.is_required() else _shown(field.get_default(call_default_factory=True))
         meaning = " ".join((field.description or "As above, with another default.").split())
-        yield f"| `{name}`{' †' * (agent.LEARNER_WIDE in field.metadata)} | {default} | {meaning} |"
+        marks = " †" * (agent.LEARNER_WIDE in field.metadata) + " ~" * ("_in_order" in repr(field.annotation))
+        yield f"| `{name}`{marks} | {default} | {meaning} |"
 
 
 def _presets() -> Iterator[str]:

@@ -6,6 +6,7 @@ from marl_runtime import make_vec_env
 from marl_runtime.config.layers import make_config
 from marl_runtime.config.resolving import resolve_agents
 from marl_runtime.learners.base import Context
+from marl_runtime.learners.on_policy.ppo import PPO
 from marl_runtime.learners.registry import ALGORITHMS, learns
 from marl_runtime.training import runner
 from marl_runtime.training.building import build_learners, build_team
@@ -13,7 +14,7 @@ from marl_runtime.training.evaluation import evaluate
 
 LEARNING = [name for name in ALGORITHMS if learns(name)]
 RECURRENT = [name for name in LEARNING if "rnn" in ALGORITHMS[name].defaults]
-ON_POLICY = [name for name in LEARNING if name.endswith("ppo")]
+ON_POLICY = [name for name in LEARNING if issubclass(ALGORITHMS[name].learner, PPO)]
 OFF_POLICY = [name for name in LEARNING if name not in ON_POLICY]
 
 

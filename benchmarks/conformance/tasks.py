@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from benchmarks.conformance import envs
 from marl_runtime import train
 from marl_runtime.experiments.evaluating import evaluate_run
+from marl_runtime.learners.on_policy.ppo import PPO
 from marl_runtime.learners.registry import ALGORITHMS, learns
 
 LEARNERS = [name for name in ALGORITHMS if learns(name)]
@@ -22,7 +23,7 @@ def recurrent(algo):
     return "rnn" in ALGORITHMS[algo].defaults
 
 
-Q_LEARNERS, CENTRAL_Q_CRITICS = ("iql", "vdn", "qmix"), ("maddpg", "matd3", "masac")
+Q_LEARNERS, CENTRAL_Q_CRITICS = ("iql", "vdn", "qmix"), ("maddpg", "matd3", "masac", "hatd3", "hasac")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Task:
     chance: float
     optimum: float
     thousands: tuple[int, int, int] = (10, 6, 10)
-    """Of steps: for PPO, for the feed-forward off-policy learners, and for the recurrent ones."""
+    """Of steps: for on-policy learners, for feed-forward off-policy ones, and for recurrent ones."""
     options: dict = field(default_factory=dict)
     scored_with: dict = field(default_factory=dict)
     """Options for the env in which the trained team is scored, where its own returns would not tell."""
@@ -40,7 +41,7 @@ class Task:
     agents: dict = field(default_factory=dict)
 
     def steps(self, algo):
-        return 1000 * self.thousands[0 if algo.endswith("ppo") else 1 + recurrent(algo)]
+        return 1000 * self.thousands[0 if issubclass(ALGORITHMS[algo].learner, PPO) else 1 + recurrent(algo)]
 
     def share(self, algo, seed, stretch=1, **settings):
         """Trains with the default settings. 0 is chance, and 1 the optimum."""
@@ -76,7 +77,7 @@ TASKS = {
     "symmetry": Task(envs.Split, 0.5, 1, (10, 6, 15)),
     "late pay": Task(envs.Legacy, 1 / 3, 1, metric="eval/return/left"),
     "sacrifice": Task(envs.Sacrifice, 5.5, 10, metric="eval/return/right"),
-    "turns": Task(envs.Turns, 2 / 3, 2, fits=any_but("vdn", "qmix", *CENTRAL_Q_CRITICS)),
+    "turns": Task(envs.Turns, 2 / 3, 2, fits=any_but("vdn", "qmix", "mat", *CENTRAL_Q_CRITICS)),
     "stuck": Task(envs.Doors, 0.5, 1, fits=any_but(*Q_LEARNERS)),
     "memory": Task(envs.Recall, 0.5, 1, (60, 0, 60), fits=recurrent),
     "delay": Task(envs.Relay, 1 / 3, 1, (10, 10, 15)),

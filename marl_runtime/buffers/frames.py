@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import torch
 from gymnasium import Space
+from gymnasium.spaces import MultiBinary
 from torch import Tensor
 
 from marl_runtime.buffers.columns import by_column
@@ -23,7 +24,7 @@ Sources: TypeAlias = tuple[tuple[Tensor, ...], ...]
 
 class Observed(NamedTuple):
     sources: Sources
-    """Observations of the learner's groups; then, if read, of the other agents and of the state."""
+    """Observations of the learner's groups; then, if read, of the other agents, the state and who lives."""
     masks: tuple[Tensor | None, ...]
     """Bool (E, A, n) for each of the learner's groups whose env gives action masks."""
     alive: Tensor
@@ -67,6 +68,7 @@ class FrameReader:
         others: bool = False,
         state: bool = False,
         others_actions: bool = False,
+        liveness: bool = False,
     ) -> None:
         self.device, self._groups = device, groups
         self.agents = [agent for group in groups for agent in group]
@@ -80,10 +82,14 @@ class FrameReader:
         """The same as `sources`, for `others_actions`."""
         self.sources = [(spec.observation_spaces[group[0]], len(group)) for group in self._observers]
         """The space and the number of agents of each of `Observed.sources`."""
+        self.observers = len(self.sources)
         self.reads_state = state
         if state:
             assert spec.state_space is not None
             self.sources.append((spec.state_space, 1))
+        self.reads_liveness = liveness
+        if liveness:
+            self.sources.append((MultiBinary(len(self.agents) + len(self._others)), 1))
         self._dtypes = [[_stored_dtype(leaf) for leaf in leaf_spaces(space)] for space, _ in self.sources]
         self._mask_widths = [
             sum(mask_parts(spec.action_spaces[group[0]])) if spec.masked_agents.intersection(group) else 0
@@ -114,7 +120,7 @@ class FrameReader:
         if observed.others_alive is not None:
             present += observed.others_alive.split([len(g) for g in self._observers[len(present) :]], -1)
         anyone = observed.alive.any(-1, keepdim=True)
-        return present + [anyone] * (self.reads_state + len(self._actors))
+        return present + [anyone] * (self.reads_state + self.reads_liveness + len(self._actors))
 
     def by_agent(self, values: Mapping[AgentID, np.ndarray]) -> Tensor:
         """(E, N)."""
@@ -148,6 +154,8 @@ class FrameReader:
         seen = [[frame.obs[agent] for agent in group] for group in self._observers]
         if self.reads_state:
             seen.append([frame.state])
+        if self.reads_liveness:
+            seen.append([by_column(frame.alive, self.agents + self._others)])
         sources = []
         for (space, _), dtypes, group in zip(self.sources, self._dtypes, seen, strict=True):
             by_leaf = (

@@ -30,6 +30,8 @@ class Sample(NamedTuple):
     returns: Returns
     """Their `ahead` counts rows of `observed`."""
     drawn: Drawn
+    slots: Tensor
+    """(T, B): where each step is stored."""
 
 
 class Layout(NamedTuple):
@@ -115,7 +117,8 @@ class Replay:
             observed, steps = self._gather(slots), len(slots) - 1
             returns = Returns(*(_padded(field, steps) for field in returns))
             drawn = drawn._replace(learn=_padded(drawn.learn, steps))
-        return Sample(observed, self._actions.gather(self._tensor(slots[:-1])), returns, drawn)
+        left = self._tensor(slots[:-1])
+        return Sample(observed, self._actions.gather(left), returns, drawn, left)
 
     def latest(self, count: int) -> Observed:
         """Up to `count` frames of each env, (count, E, ...), from before the current ones."""

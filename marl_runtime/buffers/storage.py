@@ -19,10 +19,10 @@ def map_tensors(function: Callable[[Tensor], Tensor], fields: Fields) -> Fields:
     return map_tree(lambda leaf: None if leaf is None else function(leaf), fields)
 
 
-def tensors_of(fields: tuple) -> list[Tensor]:
+def tensors_of(fields: tuple | dict) -> list[Tensor]:
     found = []
-    for field in fields:
-        if isinstance(field, tuple):
+    for field in fields.values() if isinstance(fields, dict) else fields:
+        if isinstance(field, tuple | dict):
             found += tensors_of(field)
         elif field is not None:
             found.append(field)

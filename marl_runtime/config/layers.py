@@ -10,8 +10,9 @@ import numpy as np
 from pydantic import AfterValidator, Field, ValidationError
 
 from marl_runtime.errors import UsageError, unknown_name
-from marl_runtime.learners.registry import AGENT_KEYS, algorithm_name
+from marl_runtime.learners.registry import algorithm_name, built_in_settings
 from marl_runtime.learners.settings import Auto, Count, Positive, Rate
+from marl_runtime.networks.registry import BUILT_IN
 from marl_runtime.networks.settings import ANY_CASE, Settings
 from marl_runtime.references.loading import absolute_reference
 from marl_runtime.references.objects import reference_to
@@ -138,6 +139,7 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
         run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}
         rules.append(_rule(None, values))
         rules += [_rule(str(name), _table(table, f"agents.{name}")) for name, table in tables.items()]
+    _refuse_unknown_keys(rules)
     return Config(validated(RunSettings, run), tuple(rules))
 
 
@@ -182,6 +184,25 @@ def _options(table: Any, name: str) -> dict[str, Any]:
     return {key: None if _is_none(value) else _plain(value) for key, value in _table(table, name).items()}
 
 
+def unknown_setting(rule: Rule, key: str, declared: Iterable[str] = ()) -> UsageError:
+    """`declared` are the settings of users' own classes."""
+    of_run = () if rule.pattern else (*RunSettings.model_fields, "agents")
+    place = f"In [agents.{rule.pattern!r}]: " if rule.pattern else ""
+    known = dict.fromkeys([*of_run, *built_in_settings(), *declared])
+    return UsageError(
+        f"{place}{unknown_name('setting', key, known)} docs/settings.md lists them all. An option of the "
+        f"scenario is env.{key}, and a setting of your own is declared as in docs/extending.md."
+    )
+
+
+def _refuse_unknown_keys(rules: list[Rule]) -> None:
+    """A user's class may declare more, but is not loaded before the agents are known."""
+    if not any(":" in str(rule.values.get(key, "")) for rule in rules for key in ("algo", *BUILT_IN)):
+        for rule in rules:
+            for key in (key for key in rule.values if key not in built_in_settings()):
+                raise unknown_setting(rule, key)
+
+
 def _exists(folder: Path, path: str | Path) -> bool:
     return (folder / Path(path).expanduser()).exists()
 
@@ -213,10 +234,6 @@ def _rule(pattern: str | None, values: dict[str, Any]) -> Rule:
                 f"{key!r} is a setting of the whole run, but stands under [agents.{pattern!r}]. "
                 "In a file, move it above the first table."
             )
-        if key not in AGENT_KEYS:
-            known = AGENT_KEYS if pattern else (*RunSettings.model_fields, "agents", *AGENT_KEYS)
-            error = unknown_name("setting", key, known)
-            raise error if pattern is None else UsageError(f"In [agents.{pattern!r}]: {error}")
     if "algo" in values:
         values["algo"] = algorithm_name(values["algo"])
     return Rule(pattern, values)

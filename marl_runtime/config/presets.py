@@ -89,11 +89,12 @@ def preset_name(written: str, spec: EnvSpec) -> str:
 
 
 def preset_values(name: str, algorithm: Algorithm, recurrent: bool) -> dict[str, Any]:
+    settings = algorithm.settings
     return {
         key: value
         for each in [RECURRENT] * recurrent + [PRESETS[name]]
         for family, values in each.items()
-        if issubclass(algorithm.settings, family)
+        if issubclass(settings, family)
         for key, value in values.items()
     } | algorithm.defaults
 

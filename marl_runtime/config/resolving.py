@@ -1,28 +1,65 @@
 """From a config's rules to each agent's settings, and from those to who shares a policy with whom."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from inspect import get_annotations
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from marl_runtime.config.layers import Rule, validated
+from marl_runtime.config.layers import Rule, anchored, unknown_setting, validated
 from marl_runtime.config.presets import PRESETS, defaults_in, named_sides, preset_name, preset_values
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.wording import name_agents
 from marl_runtime.errors import UsageError, unknown_name
-from marl_runtime.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from marl_runtime.learners.settings import ActorCriticSettings, AgentSettings, LearningSettings
+from marl_runtime.learners.registry import DEFAULT_ALGORITHM, Algorithm, built_in_settings, find_algorithm
+from marl_runtime.learners.settings import AgentSettings, LearningSettings
+from marl_runtime.networks.registry import BUILT_IN, with_parts
+from marl_runtime.networks.team_models.base import team_model_class
 
 SideFinder = Callable[[list[AgentID]], list[list[AgentID]]]
 
 _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
 _MOST_WEIGHTS = 50_000_000
+_PARTS = ("algo", *BUILT_IN)
 # The settings in which the algorithms of one learner differ.
 _NAMING_KEYS = ("rnn", "critic_input", "share", "twin", "policy_delay", "target_noise")
+
+
+@dataclass(frozen=True, eq=False)
+class _Declared:
+    """What an agent's algorithm and its other parts say of their settings."""
+
+    name: str
+    algorithm: Algorithm
+    settings: type[AgentSettings]
+    defaults: dict[str, Any]
+    """The algorithm's, and those that users' classes give. They win over a preset."""
+
+    @classmethod
+    def of(cls, *parts: tuple[str, Any]) -> "_Declared":
+        named = dict(parts)
+        algorithm = find_algorithm(named["algo"])
+        defaults = algorithm.defaults | _users_defaults(algorithm.settings)
+        settings = with_parts(algorithm.settings, defaults | named)
+        return cls(named["algo"], algorithm, settings, algorithm.defaults | _users_defaults(settings))
+
+    def settings_of(self, agent: AgentID, written: dict[str, Any], tuned: dict[str, Any]) -> AgentSettings:
+        own = {key: value for key, value in written.items() if key in self.settings.model_fields}
+        return validated(self.settings, tuned | self.defaults | own, f" for agent {agent!r}")
+
+
+def _users_defaults(settings: type[AgentSettings]) -> dict[str, Any]:
+    """A default of `model` and its kin may be the class itself."""
+    users = [base for base in settings.__mro__ if base.__module__.partition(".")[0] != "marl_runtime"]
+    declared = {key for base in users for key in get_annotations(base)}
+    fields = {key: x for key, x in settings.model_fields.items() if key in declared and not x.is_required()}
+    return anchored({key: x.get_default(call_default_factory=True) for key, x in fields.items()}, Path.cwd())
 
 
 def matching_agents(pattern: str | None, agents: Sequence[AgentID]) -> list[AgentID]:
@@ -51,11 +88,14 @@ def resolve_agents(
         for agent in agents:
             written[agent] = _overlaid(written[agent], rule.values, spec)
     written = {agent: {"algo": DEFAULT_ALGORITHM} | values for agent, values in written.items()}
+    declared = cache(_Declared.of)
+    kinds = {a: declared(*((k, own[k]) for k in _PARTS if k in own)) for a, own in written.items()}
     for rule, agents in matches:
-        _check_keys_apply(rule, {written[agent]["algo"] for agent in agents})
-    for agent, team in _default_teams(written, spec, find_sides).items():
+        _check_keys_apply(rule, {kinds[agent] for agent in agents})
+    bare = {agent: kinds[agent].settings_of(agent, values, {}) for agent, values in written.items()}
+    for agent, team in _default_teams(written, bare, spec, find_sides).items():
         written[agent]["team"] = team
-    settings = _with_presets(written, spec, wrapped)
+    settings = _with_presets(written, bare, kinds, spec, wrapped)
     for agent, each in settings.items():
         _check_trainable(agent, each, spec)
     insisting = {agent for agent, each in settings.items() if getattr(each, "share", None) is True}
@@ -94,12 +134,14 @@ def _overlaid(earlier: dict[str, Any], later: dict[str, Any], spec: EnvSpec) -> 
     changed = [
         key for key in ("algo", "preset") if key in earlier and later.get(key, earlier[key]) != earlier[key]
     ]
-    old = ALGORITHMS[earlier.get("algo", DEFAULT_ALGORITHM)]
     if changed and (name := preset_name(earlier.get("preset", "auto"), spec)) in PRESETS:
+        old = find_algorithm(earlier.get("algo", DEFAULT_ALGORITHM))
         usual = {key: field.default for key, field in old.settings.model_fields.items()}
         usual |= preset_values(name, old, earlier.get("rnn", "none") != "none")
         keys = [
-            key for key in (usual if "preset" in changed else _NAMING_KEYS) if key in usual and key != "team"
+            key
+            for key in (usual if "preset" in changed else {*_NAMING_KEYS, *old.defaults})
+            if key in usual and key != "team"
         ]
         spelt_out = [key for key in keys if key in earlier and np.array_equal(earlier[key], usual[key])]
         earlier = {key: value for key, value in earlier.items() if key not in spelt_out}
@@ -107,37 +149,39 @@ def _overlaid(earlier: dict[str, Any], later: dict[str, Any], spec: EnvSpec) -> 
 
 
 def _default_teams(
-    written: dict[AgentID, dict[str, Any]], spec: EnvSpec, find_sides: SideFinder | None
+    written: dict[AgentID, dict[str, Any]],
+    bare: dict[AgentID, AgentSettings],
+    spec: EnvSpec,
+    find_sides: SideFinder | None,
 ) -> dict[AgentID, str]:
-    """A mixer fits its agents' mean reward, so each of several opposed sides needs one of its own."""
-    mixed = [agent for agent, own in written.items() if ALGORITHMS[own["algo"]].mixes and "team" not in own]
-    if (named := named_sides(mixed)) or spec.stock_mpe:
+    """A mixer fits its agents' mean reward, and a team model serves them all, so each side needs its own."""
+    is_joint = cache(lambda algo, model: find_algorithm(algo).learner.MIXES or team_model_class(model))
+    joint = [agent for agent, own in bare.items() if is_joint(own.algo, getattr(own, "model", "mlp"))]
+    joint = [agent for agent in joint if "team" not in written[agent]]
+    if (named := named_sides(joint)) or spec.stock_mpe:
         return named
-    mixed = [agent for agent in mixed if not written[agent].get("common_reward", spec.common_reward)]
-    sides = find_sides(mixed) if find_sides and len(mixed) > 1 and not spec.turn_based else []
+    joint = [agent for agent in joint if not written[agent].get("common_reward", spec.common_reward)]
+    sides = find_sides(joint) if find_sides and len(joint) > 1 and not spec.turn_based else []
     return {agent: f"side of {side[0]}" for side in sides for agent in side}
 
 
 def _with_presets(
-    written: dict[AgentID, dict[str, Any]], spec: EnvSpec, wrapped: bool
+    written: dict[AgentID, dict[str, Any]],
+    bare: dict[AgentID, AgentSettings],
+    kinds: dict[AgentID, _Declared],
+    spec: EnvSpec,
+    wrapped: bool,
 ) -> dict[AgentID, AgentSettings]:
     """One recurrent agent gives its team the recurrent schedule: with two, they would learn apart."""
-    bare = {agent: _settings_of(agent, values, {}) for agent, values in written.items()}
-    teams = {agent: (ALGORITHMS[each.algo].learner, type(each), each.team) for agent, each in bare.items()}
+    teams = {agent: (kinds[agent].algorithm.reference, own.get("team")) for agent, own in written.items()}
     recurrent = {teams[agent] for agent, each in bare.items() if getattr(each, "recurrent", False)}
-    defaults = cache(lambda name, algo, rnn: defaults_in(spec, name, ALGORITHMS[algo], rnn, wrapped))
+    defaults = cache(lambda name, kind, rnn: defaults_in(spec, name, kind.algorithm, rnn, wrapped))
     settings = {}
     for agent, values in written.items():
         name = preset_name(getattr(bare[agent], "preset", "auto"), spec)
-        tuned = defaults(name, values["algo"], teams[agent] in recurrent)
-        settings[agent] = _settings_of(agent, values | {"preset": name}, tuned)
+        tuned = defaults(name, kinds[agent], teams[agent] in recurrent)
+        settings[agent] = kinds[agent].settings_of(agent, values | {"preset": name}, tuned)
     return settings
-
-
-def _settings_of(agent: AgentID, written: dict[str, Any], tuned: dict[str, Any]) -> AgentSettings:
-    algorithm = ALGORITHMS[written["algo"]]
-    own = {key: value for key, value in written.items() if key in algorithm.settings.model_fields}
-    return validated(algorithm.settings, tuned | algorithm.defaults | own, f" for agent {agent!r}")
 
 
 def _check_trainable(agent: AgentID, settings: AgentSettings, spec: EnvSpec) -> None:
@@ -153,12 +197,10 @@ def _check_trainable(agent: AgentID, settings: AgentSettings, spec: EnvSpec) -> 
                     f"{key} = {list(widths)} gives agent {agent!r} a network of {weights:,} weights; "
                     f"the limit is {_MOST_WEIGHTS:,}."
                 )
-    values_joint_actions = isinstance(settings, ActorCriticSettings) and settings.critic_input != "own"
-    if spec.turn_based and (values_joint_actions or ALGORITHMS[settings.algo].mixes):
-        raise UsageError(
-            f"{settings.algo} needs simultaneous actions, but {spec.name} is turn-based. "
-            f"Give agent {agent!r} mappo, ippo, happo, iql, iddpg or isac, with or without an r in front."
-        )
+    try:
+        find_algorithm(settings.algo).learner.check(settings, spec)
+    except UsageError as error:
+        raise UsageError(f"Agent {agent!r}: {error}") from None
 
 
 def _check_names(spec: EnvSpec) -> None:
@@ -170,15 +212,16 @@ def _check_names(spec: EnvSpec) -> None:
         )
 
 
-def _check_keys_apply(rule: Rule, algorithms: set[str]) -> None:
-    for key in rule.values:
-        if not any(key in ALGORITHMS[name].settings.model_fields for name in algorithms):
-            whose = "any agent" if rule.pattern is None else repr(rule.pattern)
-            having = [name for name, each in ALGORITHMS.items() if key in each.settings.model_fields]
-            raise UsageError(
-                f"{key!r} is not a setting of {' or '.join(sorted(algorithms))}, so it cannot apply to "
-                f"{whose}. It belongs to {', '.join(having)}."
-            )
+def _check_keys_apply(rule: Rule, kinds: set[_Declared]) -> None:
+    known = {key: None for kind in kinds for key in kind.settings.model_fields}
+    for key in (key for key in rule.values if key not in known):
+        if key not in built_in_settings():
+            raise unknown_setting(rule, key, known)
+        whose = "any agent" if rule.pattern is None else repr(rule.pattern)
+        raise UsageError(
+            f"{key!r} is not a setting of {' or '.join(sorted({kind.name for kind in kinds}))}, so it cannot "
+            f"apply to {whose}. It belongs to {', '.join(built_in_settings()[key])}."
+        )
 
 
 def _difference(one: AgentID, other: AgentID, settings: dict[AgentID, AgentSettings], spec: EnvSpec) -> str:

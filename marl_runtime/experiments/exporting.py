@@ -1,4 +1,4 @@
-"""`marl export`: one ONNX file for each policy, which takes one step for a batch of agents."""
+"""`marl export`: an ONNX file for each policy, or for each team that a team model links."""
 
 import copy
 import json
@@ -9,69 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
-from gymnasium import Space, spaces
-from torch import Tensor, nn
 
-from marl_runtime.envs.masks import mask_parts
-from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.errors import RunError, UsageError
 from marl_runtime.experiments.extras import require_extra
+from marl_runtime.experiments.onnx_steps import PolicyStep, TeamStep
 from marl_runtime.experiments.outputs import file_names, write_file
 from marl_runtime.experiments.saved_runs import Folder
 from marl_runtime.learners.group import Group
-from marl_runtime.networks.encoders import exact_dtype, shape_of
-from marl_runtime.networks.policy import Policy
-from marl_runtime.networks.recurrent import History
 from marl_runtime.runs.folder import RunFolder
-from marl_runtime.runs.saved_team import load_team, masked_agents
+from marl_runtime.runs.saved_team import env_agents, load_team, masked_agents
 from marl_runtime.runs.spaces_json import space_to_json
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_TRACED_BATCH = 3  # Tracing takes a size of 1 for a constant.
 _CHATTY_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
-
-
-class _Step(nn.Module):
-    """From `examples`-like tensors, each (B, ...), to the action, the next memory and the distribution."""
-
-    def __init__(self, policy: Policy, masked: bool) -> None:
-        super().__init__()
-        self.policy = policy
-        observed = _named_leaves("obs", policy.observation_space)
-        self.examples = {name: _zeros(shape_of(leaf), leaf.dtype) for name, leaf in observed.items()}
-        self._read_as = {
-            name: torch.int64
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
-            else exact_dtype(leaf)
-            for name, leaf in observed.items()
-        }
-        self._given_as = [_zeros((), leaf.dtype).dtype for leaf in leaf_spaces(policy.action_space)]
-        self.output_names = list(_named_leaves("action", policy.action_space))
-        if masked:
-            self.examples["action_mask"] = _zeros((sum(mask_parts(policy.action_space)),), bool)
-        if policy.inputs.ids:
-            self.examples["agent_id"] = _zeros((), np.int64)
-        if policy.core.hidden_state_width:
-            self.examples["memory"] = _zeros((policy.core.hidden_state_width,), np.float32)
-            self.output_names.append("next_memory")
-        for path, leaf in _named_leaves("", policy.action_space).items():
-            kinds = ("mean", "std") if isinstance(leaf, spaces.Box) else ("probabilities",)
-            self.output_names += [kind + path for kind in kinds]
-
-    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        # The policy reads (T, B, A, ...). Here T and A are 1.
-        given = {name: x.unsqueeze(1) for name, x in zip(self.examples, tensors, strict=True)}
-        obs = [given[name].to(dtype).unsqueeze(0) for name, dtype in self._read_as.items()]
-        history, head = History(given.get("memory")), self.policy.head
-        outputs, hidden_states = self.policy(obs, given.get("action_mask"), history, given.get("agent_id"))
-        leaves = head.for_env(head.greedy(outputs[0, :, 0]))
-        action = [leaf.to(dtype) for leaf, dtype in zip(leaves, self._given_as, strict=True)]
-        distribution = [x for leaf in head.distribution(outputs[0, :, 0]) for x in leaf.values()]
-        return [*action, *([hidden_states[0, :, 0]] if "memory" in given else []), *distribution]
 
 
 def export_run(
@@ -80,20 +33,25 @@ def export_run(
     """Write the policies into `out`, by default the run's `onnx/`. Returns each agent's file."""
     require_extra("export", "onnx", "onnxscript")
     folder = RunFolder(run)
-    groups = [group for group in load_team(run, which, trust=trust).groups if group.has_policy]
+    linked = [each for each in load_team(run, which, trust=trust).linked() if each[0].has_policy]
     masked = masked_agents(folder)
-    if not groups:
+    if not linked:
         raise UsageError(f"No agent of {folder.path} has a network to export.")
     home = folder.path / "onnx" if out is None else Path(out).expanduser()
+    groups = [each[0] for each in linked]  # A team's file is named after its first policy.
     apart = [str(agent) for group in groups if _has_default_ids(group) for agent in group.agents]
     # An agent may have the name of a policy.
     own = {agent: agent + "_" * any(agent == x.name for x in groups) for agent in apart}
     names = file_names([*(group.name for group in groups), *own.values()])
     contents, files = dict[str, bytes](), dict[str, Path]()
-    for group in groups:
-        model = _model(group, bool(masked & {*group.agents}))
+    for group, each in zip(groups, linked, strict=True):
+        model = (
+            _team_model(each, masked, env_agents(folder))
+            if group.team_model
+            else _policy_model(group, masked)
+        )
         contents[group.name] = model.SerializeToString()
-        for agent, slot in _slots(group).items():
+        for agent, slot in (pair for member in each for pair in _slots(member).items()):
             if agent in own:
                 contents[own[agent]] = _for_one_agent(model, agent, slot).SerializeToString()
             files[agent] = home / f"{names[own.get(agent, group.name)]}.onnx"
@@ -104,7 +62,7 @@ def export_run(
 
 def _has_default_ids(group: Group) -> bool:
     """Nobody asked for those, so a program that plays one agent need not know of them."""
-    return bool(group.policy.inputs.ids) and group.policy.settings.agent_id == "auto"
+    return not group.team_model and bool(group.policy.inputs.ids) and group.policy.settings.agent_id == "auto"
 
 
 def _slots(group: Group) -> dict[str, int]:
@@ -124,10 +82,28 @@ def _for_one_agent(shared: "ModelProto", agent: str, slot: int) -> "ModelProto":
     return model
 
 
-def _model(group: Group, masked: bool) -> "ModelProto":
+def _policy_model(group: Group, masked: frozenset[str]) -> "ModelProto":
+    step = PolicyStep(group.policy, bool(masked & {*group.agents}))
+    return _traced(step, group.name, {"agents": _slots(group)} | _facts(group))
+
+
+def _team_model(groups: list[Group], masked: frozenset[str], agents: list[str]) -> "ModelProto":
+    facts = {str(agent): _facts(group) for group in groups for agent in group.agents}
+    return _traced(TeamStep(groups, masked, agents), groups[0].name, {"team": facts})
+
+
+def _facts(group: Group) -> dict[str, Any]:
+    return {
+        "greedy": group.greedy or not group.can_sample,
+        "observation_space": space_to_json(group.observation_space),
+        "action_space": space_to_json(group.action_space),
+    }
+
+
+def _traced(step: PolicyStep | TeamStep, name: str, facts: dict[str, Any]) -> "ModelProto":
     from onnx.helper import set_model_props
 
-    step, batch = _Step(group.policy, masked).eval(), torch.export.Dim("batch")
+    step, batch = step.eval(), torch.export.Dim("batch")
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -141,32 +117,13 @@ def _model(group: Group, masked: bool) -> "ModelProto":
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RunError(f"Torch cannot export policy {group.name!r} to ONNX: {cause}") from error
+        raise RunError(f"Torch cannot export policy {name!r} to ONNX: {cause}") from error
     assert program is not None
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of the machine that exported it.
-    facts = {
-        "agents": _slots(group),
-        "greedy": group.greedy or not group.can_sample,
-        "observation_space": space_to_json(group.observation_space),
-        "action_space": space_to_json(group.action_space),
-    }
     set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     return model
-
-
-def _named_leaves(name: str, space: Space) -> dict[str, Space]:
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return {name: space}
-    branches = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-    return {
-        path: leaf for key, inner in branches for path, leaf in _named_leaves(f"{name}.{key}", inner).items()
-    }
-
-
-def _zeros(shape: tuple[int, ...], dtype: Any) -> Tensor:
-    return torch.from_numpy(np.zeros((_TRACED_BATCH, *shape), dtype))
 
 
 @contextmanager

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from marl_runtime.buffers.frames import FrameReader, Observed
+from marl_runtime.buffers.storage import map_tensors
 from marl_runtime.envs.contract import AgentID, Step
 from marl_runtime.envs.trees import Tree, leaf_spaces, nest
 from marl_runtime.learners.base import Context
 from marl_runtime.learners.group import Group
+from marl_runtime.learners.joint_policy import Chooser, PolicyInput, joint_policies
 from marl_runtime.networks.recurrent import History
 
 
@@ -26,24 +28,27 @@ class Actors:
         self._recurrent = [
             index for index, hidden_state in enumerate(self.hidden_states) if hidden_state.shape[-1]
         ]
-        self._slots = [None if g.slots is None else torch.tensor(g.slots).to(context.device) for g in groups]
         self._dtypes = [[leaf.dtype for leaf in leaf_spaces(g.policy.action_space)] for g in groups]
+        self.joint_policies = joint_policies(groups, context.spec.agents)
 
-    def outputs(self, observed: Observed) -> list[Tensor]:
-        """Each policy's outputs, (E, A, width). The hidden state of an agent moves on only if it acts."""
-        outputs = []
-        for index, group in enumerate(self._groups):
-            mask, history = observed.masks[index], History()
-            if index in self._recurrent:
-                history = History(
-                    self.hidden_states[index], None, observed.acting[None, :, self._reader.columns[index]]
-                )
-            obs = [leaf.unsqueeze(0) for leaf in observed.sources[index]]
-            output, hidden_states = group.policy(obs, mask, history, self._slots[index])
-            if index in self._recurrent:
-                self.hidden_states[index] = hidden_states[0]
-            outputs.append(output[0])
-        return outputs
+    def act(self, observed: Observed, choose: Chooser) -> tuple[list[Tensor], list[Tensor]]:
+        """Each group's outputs and actions, (E, A, ...). An agent's hidden state moves on only if it acts."""
+        outputs, actions = [], []
+        for joint in self.joint_policies:
+            acted = joint.act([self._input(index, observed) for index in joint.indices], choose)
+            for index, (output, action, hidden_state) in zip(joint.indices, acted, strict=True):
+                if index in self._recurrent:
+                    self.hidden_states[index] = hidden_state
+                outputs.append(output)
+                actions.append(action)
+        return outputs, actions
+
+    def _input(self, index: int, observed: Observed) -> PolicyInput:
+        acting, history = observed.acting[None, :, self._reader.columns[index]], History()
+        if index in self._recurrent:
+            history = History(self.hidden_states[index], None, acting)
+        obs, mask = map_tensors(lambda x: x[None], (observed.sources[index], observed.masks[index]))
+        return PolicyInput(obs, mask, history, acting)
 
     def for_env(self, actions: Sequence[Tensor]) -> dict[AgentID, Tree]:
         by_agent = {}
@@ -67,6 +72,11 @@ class Actors:
             ]
             keep = self._reader.tensor(~np.stack(ended, 1))
             self.hidden_states[index] = self.hidden_states[index] * keep.unsqueeze(-1)
+
+    def forget_agent(self, agent: AgentID) -> None:
+        for index in self._recurrent:
+            keep = self._reader.tensor(np.array([[other != agent] for other in self._groups[index].agents]))
+            self.hidden_states[index] = self.hidden_states[index] * keep
 
     def forget_all(self) -> None:
         self.hidden_states = [torch.zeros_like(hidden_state) for hidden_state in self.hidden_states]

@@ -1,16 +1,22 @@
-"""What the runner asks of a learner."""
+"""What the runner asks of a learner, and what every learner is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
 from marl_runtime.envs.trees import Tree
+from marl_runtime.errors import UsageError
 from marl_runtime.learners.group import Group
+from marl_runtime.learners.optimiser import Optimiser
+from marl_runtime.learners.settings import AgentSettings, LearningSettings, Scheduled
+from marl_runtime.networks.action_head import HeadKind
+from marl_runtime.networks.team_models.base import is_autoregressive, team_model_class
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Context:
     """Under a common reward, all the agents that are paid it, whichever learner they belong to."""
 
 
+@runtime_checkable
 class Stateful(Protocol):
     def state_dict(self) -> Any: ...
 
@@ -35,20 +42,65 @@ class Stateful(Protocol):
 class Learner(ABC):
     """Acts for some of the agents. The runner calls `start` once, then `act`, `see_actions` and `observe`."""
 
-    learns = True
+    Settings: ClassVar[type[AgentSettings]] = LearningSettings
+    HEAD: ClassVar[HeadKind] = "gaussian"
+    """What its policies output."""
+    MIXES: ClassVar[bool] = False
+    """It fits one value to its agents' mean reward, so opposed sides each get a learner."""
+    WHOLE_TEAM: ClassVar[bool] = False
+    """It would be another algorithm if a team were split between learners."""
+    AUTOREGRESSIVE: ClassVar[bool] = False
+    """It can train a model whose agents act one after another."""
+    learns: ClassVar[bool] = True
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, groups: Sequence[Group], context: Context) -> None:
+        self.groups, self.context = groups, context
         self.steps = self.updates = 0
         self.logged: dict[str, Tensor] = {}
         """Numbers from the latest update, left on the device until someone reads them."""
         self.parts: dict[str, Stateful] = {}
-        """Everything else that a checkpoint must hold."""
+        """What a checkpoint holds, besides the attributes that have a `state_dict`."""
+        for group in groups if self.learns else ():
+            group.policy.extra.update(self.extra_modules(group))
+            group.policy.extra.to(context.device)
+
+    @classmethod
+    def check(cls, settings: Any, spec: EnvSpec) -> None:
+        """Raise a `UsageError` if an agent with these settings cannot be trained in this env."""
+        model = settings.model if cls.learns else "mlp"
+        if team_model_class(model) and spec.turn_based:
+            raise UsageError(f"model = {model!r} needs simultaneous actions, but {spec.name} is turn-based.")
+        if is_autoregressive(model) and not cls.AUTOREGRESSIVE:
+            raise UsageError(f"model = {model!r} has its agents act one after another. Use mat or mappo.")
+        if getattr(settings, "neighbours", "") and not team_model_class(model):
+            raise UsageError("neighbours limits the messages of a team model. Set model = 'attention'.")
+
+    def extra_modules(self, group: Group) -> Mapping[str, nn.Module]:
+        """Modules that are trained with the group's policy, by its loss. They become `policy.extra`."""
+        return {}
+
+    def extra_fields(self, group: Group, step: Step) -> Mapping[str, Any]:
+        """Arrays (E, A, ...) to store with the step. A loss finds them in `batch.extra`."""
+        return {}
 
     @property
     def progress(self) -> float:
         """The share of the run's steps that have been taken."""
         return min(self.steps / self.context.total_steps, 1.0)
+
+    def now(self, setting: Scheduled, decays: bool = False) -> float:
+        """A schedule's value at this step. With `decays`, a plain number falls to 0 over the run."""
+        if isinstance(setting, tuple):
+            steps, values = zip(*setting, strict=True)
+            return float(np.interp(self.steps, steps, values))
+        return setting * (1 - self.progress) if decays else setting
+
+    def make_optimiser(
+        self, network: nn.Module, settings: LearningSettings, lr: Scheduled | None = None
+    ) -> Optimiser:
+        """Adam with the settings' clipping and schedule. Its state holds the network's weights too."""
+        rate = settings.lr if lr is None else lr
+        return Optimiser(network.to(self.context.device), settings, lambda: self.now(rate, settings.lr_decay))
 
     def start(self, frame: Frame) -> None:
         """Every env begins a new episode at `frame`."""
@@ -68,18 +120,29 @@ class Learner(ABC):
         """See what the last actions led to, and update if it is time."""
         self.steps += self.context.num_envs
 
-    def log(self, group: Group, **numbers: Tensor) -> None:
+    def log(self, group: Group, /, **numbers: Tensor | float) -> None:
+        """They appear as `train/GROUP/NAME`."""
         for name, number in numbers.items():
-            self.logged[f"{group.name}/{name}"] = number
+            self.logged[f"{group.name}/{name}"] = torch.as_tensor(number).detach()
 
     def close(self) -> None:  # noqa: B027
         """Release threads."""
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        parts = {name: part.state_dict() for name, part in self._saved_parts().items()}
         return {"steps": self.steps, "updates": self.updates, "logged": self.logged, "parts": parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.updates, self.logged = state["steps"], state["updates"], dict(state["logged"])
-        for name, part in self.parts.items():
+        for name, part in self._saved_parts().items():
             part.load_state_dict(state["parts"][name])
+
+    def _saved_parts(self) -> dict[str, Stateful]:
+        """A module or an optimiser that a subclass keeps is found by itself, also in a list or a dict."""
+        parts = dict(self.parts)
+        held = {id(x) for part in parts.values() for x in (part, getattr(part, "network", None))}
+        for name, value in vars(self).items():
+            is_list = type(value) in (list, tuple)
+            inner = value.items() if type(value) is dict else enumerate(value if is_list else [value])
+            parts |= {f"{name}.{key}": x for key, x in inner if isinstance(x, Stateful) and id(x) not in held}
+        return parts

@@ -1,12 +1,14 @@
 """Agents that act and never learn: a trained policy, random play, or a user's function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from operator import itemgetter
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import torch
 from gymnasium.vector.utils import create_empty_array
+from torch import Tensor
 
 from marl_runtime.buffers.frames import FrameReader
 from marl_runtime.envs.contract import AgentID, Frame, Step
@@ -16,60 +18,77 @@ from marl_runtime.errors import UsageError
 from marl_runtime.learners.actors import Actors
 from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.group import Group
+from marl_runtime.learners.settings import AgentSettings, FrozenSettings, ScriptedSettings
+from marl_runtime.references.loading import load_reference
 
 
 class Player(Learner):
+    """Has no network to train, and is built anew wherever its agents play."""
+
+    Settings: ClassVar[type[AgentSettings]] = AgentSettings
     learns = False
+
+    def __init__(self, groups: Sequence[Group], context: Context) -> None:
+        super().__init__(groups, context)
+        self.agents = [agent for group in groups for agent in group.agents]
+
+    def forget_agent(self, agent: AgentID) -> None:
+        """The same as `forget`, unless it plays several agents."""
+        self.forget()
 
 
 class PolicyPlayer(Player):
-    def __init__(self, groups: Sequence[Group], context: Context, greedy: bool = True) -> None:
-        super().__init__(context)
-        self._groups, self._greedy = groups, greedy
+    def __init__(self, groups: Sequence[Group], context: Context) -> None:
+        super().__init__(groups, context)
         self._reader = FrameReader(context.spec, [group.agents for group in groups], context.device)
         self.parts["actors"] = self._actors = Actors(groups, self._reader, context)
 
     def forget(self) -> None:
         self._actors.forget_all()
 
+    def forget_agent(self, agent: AgentID) -> None:
+        self._actors.forget_agent(agent)
+
     @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
-        actions = []
-        for group, outputs in zip(self._groups, self._actors.outputs(self._reader.read(frame)), strict=True):
-            head = group.policy.head
-            # Action values are not logits, so such a policy has no distribution to sample.
-            actions.append(
-                head.greedy(outputs)
-                if self._greedy or group.policy.kind == "values"
-                else head.sample(outputs)
-            )
-        return self._actors.for_env(actions)
+        return self._actors.for_env(self._actors.act(self._reader.read(frame), self._choose)[1])
+
+    def _choose(self, index: int, outputs: Tensor) -> Tensor:
+        group = self.groups[index]
+        # Action values are not logits, so such a policy has no distribution to sample.
+        is_greedy = group.greedy or group.policy.kind == "values"
+        return group.policy.head.greedy(outputs) if is_greedy else group.policy.head.sample(outputs)
 
     def observe(self, step: Step) -> None:
         self._actors.forget_ended(step)
 
 
-class RandomPlayer(Player):
-    def __init__(self, agents: Sequence[AgentID], context: Context) -> None:
-        super().__init__(context)
-        self._agents = agents
+class FrozenPlayer(PolicyPlayer):
+    Settings = FrozenSettings
 
+    def __init__(self, groups: Sequence[Group], context: Context) -> None:
+        super().__init__([replace(group, greedy=group.settings.greedy) for group in groups], context)
+
+
+class RandomPlayer(Player):
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         # Seeded from torch's stream, which is the one that runs save and evaluation sets aside.
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         spaces, num_envs = self.context.spec.action_spaces, self.context.num_envs
-        return {a: random_actions(spaces[a], num_envs, rng, frame.action_mask[a]) for a in self._agents}
+        return {a: random_actions(spaces[a], num_envs, rng, frame.action_mask[a]) for a in self.agents}
 
 
 class ScriptedPlayer(Player):
     """Calls `function(observation)` for each env in which an agent acts."""
 
-    def __init__(self, agents: Sequence[AgentID], context: Context, function: Callable[[Any], Any]) -> None:
-        super().__init__(context)
-        self._agents, self._function = agents, function
+    Settings = ScriptedSettings
+
+    def __init__(self, groups: Sequence[Group], context: Context) -> None:
+        super().__init__(groups, context)
+        self._function = load_reference(groups[0].settings.function)
 
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
-        return {agent: self._act_for(agent, frame) for agent in self._agents}
+        return {agent: self._act_for(agent, frame) for agent in self.agents}
 
     def _act_for(self, agent: AgentID, frame: Frame) -> Tree:
         space = self.context.spec.action_spaces[agent]

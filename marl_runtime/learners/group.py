@@ -1,16 +1,21 @@
 """A policy and the agents that share it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 from gymnasium import Space, spaces
+from torch import Tensor
 
 from marl_runtime.envs.contract import AgentID, EnvSpec
-from marl_runtime.envs.trees import leaf_spaces
+from marl_runtime.envs.trees import Tree, leaf_spaces, map_tree
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
 from marl_runtime.networks.policy import Policy
+from marl_runtime.networks.team_models.base import TeamModel
+
+_TEAM_MODEL, _EXTRA = "team_model.", "extra."
 
 SettingsT = TypeVar("SettingsT", bound=AgentSettings, covariant=True)
 
@@ -29,6 +34,8 @@ class Group(Generic[SettingsT]):
     """The agents' places among those that the policy was trained for, if they are not just those."""
     greedy: bool = True
     """Whether it takes its best action when it plays, rather than sample one."""
+    team_model: TeamModel | None = None
+    """Groups that hold the same one act together."""
 
     @property
     def has_policy(self) -> bool:
@@ -59,6 +66,23 @@ class Group(Generic[SettingsT]):
         places = [self.agents.index(agent) for agent in agents]
         slots = tuple(self.slots[place] if self.slots else place for place in places)
         return replace(self, agents=tuple(self.agents[place] for place in places), slots=slots)
+
+    def stack(self, by_agent: Mapping[AgentID, Tree]) -> Any:
+        """Its agents' arrays, (E, ...) each, as (E, A, ...)."""
+        return map_tree(lambda *arrays: np.stack(arrays, 1), *(by_agent[agent] for agent in self.agents))
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy on the CPU of all that it needs to act."""
+        own = {key: x for key, x in self.policy.state_dict().items() if not key.startswith(_EXTRA)}
+        shared = self.team_model.state_dict(prefix=_TEAM_MODEL) if self.team_model else {}
+        return {key: x.to("cpu", copy=True) for key, x in (own | shared).items()}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        own = {key: x for key, x in weights.items() if not key.startswith(_TEAM_MODEL)}
+        self.policy.load_state_dict(own | self.policy.extra.state_dict(prefix=_EXTRA))
+        if self.team_model:
+            shared = {key.removeprefix(_TEAM_MODEL): x for key, x in weights.items() if key not in own}
+            self.team_model.load_state_dict(shared)
 
     def require_spaces(self, agent: AgentID, spec: EnvSpec) -> None:
         """Refuse to play `agent` of an env in which it has other spaces."""

@@ -1,8 +1,15 @@
 """The terms of every loss, row by row. A learner averages them with `mean_weights`."""
 
+from typing import TypeAlias
+
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from marl_runtime.errors import UsageError
+
+Loss: TypeAlias = tuple[Tensor, dict[str, Tensor]]
+"""The number to minimise, and numbers to log by name."""
 
 
 def mean_weights(loss_mask: Tensor, total: Tensor | None = None) -> Tensor:
@@ -11,6 +18,17 @@ def mean_weights(loss_mask: Tensor, total: Tensor | None = None) -> Tensor:
     `total` is the count of the whole batch, where `loss_mask` is one shard of it.
     """
     return loss_mask / (loss_mask.sum() if total is None else total).clamp(min=1)
+
+
+def weighted_sum(rows: Tensor, weights: Tensor | None) -> Tensor:
+    """Broadcasting would silently pair each row with the weights of others."""
+    assert weights is not None
+    if rows.shape != weights.shape:
+        raise UsageError(
+            f"A loss takes the mean of one number for each step, chunk and agent, {tuple(weights.shape)}, "
+            f"but was given shape {tuple(rows.shape)}. Sum or squeeze its last axes first."
+        )
+    return (rows * weights).sum()
 
 
 def standardised(x: Tensor, loss_mask: Tensor) -> Tensor:

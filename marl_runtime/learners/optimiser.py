@@ -1,6 +1,7 @@
 """Adam and target networks, on all of a network's weights as one vector."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -20,6 +21,8 @@ def _trainable(network: nn.Module) -> list[nn.Parameter]:
 
 def _join(parameters: list[nn.Parameter]) -> Tensor:
     """Make the parameters views of one vector, which is returned."""
+    if not parameters:
+        return torch.zeros(0)
     vector = parameters_to_vector(parameters).detach()
     vector_to_parameters(vector, parameters)
     return vector
@@ -28,9 +31,9 @@ def _join(parameters: list[nn.Parameter]) -> Tensor:
 class Optimiser:
     """Torch's fused Adam, called directly: `torch.optim.Adam` takes a second to import its compiler."""
 
-    def __init__(self, network: nn.Module, settings: LearningSettings, lr: float | None = None) -> None:
-        self.network, self._settings = network, settings
-        self._lr = settings.lr if lr is None else lr
+    def __init__(self, network: nn.Module, settings: LearningSettings, lr: Callable[[], float]) -> None:
+        """`lr` gives the present step size."""
+        self.network, self._settings, self._lr = network, settings, lr
         self.parameters = _trainable(network)
         self.weights = _join(self.parameters)
         self._moments = [torch.zeros_like(self.weights), torch.zeros_like(self.weights)]
@@ -41,10 +44,18 @@ class Optimiser:
         """Give some of the parameters `factor` times the step size."""
         self._hastened = [(parameter.detach(), factor) for parameter in parameters]
 
-    def gradient(self, loss: Tensor) -> Tensor:
-        return joint_gradient([self], loss)[0]
+    def gradient(self, loss: Tensor, **options: bool) -> Tensor:
+        """`options` are those of `torch.autograd.grad`."""
+        return joint_gradient([self], loss, **options)[0]
 
-    def step(self, gradient: Tensor, progress: float, norm: Tensor | None = None) -> Tensor:
+    def assign(self, weights: Tensor) -> None:
+        self.weights.copy_(weights)
+
+    def minimise(self, loss: Tensor) -> Tensor:
+        """One step down `loss`. Returns the gradient's norm."""
+        return self.step(self.gradient(loss))
+
+    def step(self, gradient: Tensor, norm: Tensor | None = None) -> Tensor:
         """Descend. Returns the norm before clipping; pass `norm` to clip several networks as one."""
         settings = self._settings
         norm = torch.linalg.vector_norm(gradient) if norm is None else norm
@@ -55,7 +66,7 @@ class Optimiser:
         adam(
             *([self.weights], [gradient], [mean], [mean_square], [], [self._steps]),
             fused=True,
-            lr=self._lr * (1 - progress if settings.lr_decay else 1),
+            lr=self._lr(),
             beta1=0.9,
             beta2=0.999,
             eps=settings.adam_eps,
@@ -77,11 +88,12 @@ class Optimiser:
             tensor.copy_(saved)
 
 
-def joint_gradient(optimisers: list[Optimiser], loss: Tensor) -> list[Tensor]:
+def joint_gradient(optimisers: list[Optimiser], loss: Tensor, **options: Any) -> list[Tensor]:
     """The gradient of one loss, as a vector for each optimiser."""
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
-    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
-    return [torch.cat([next(gradients).reshape(-1) for _ in each.parameters]) for each in optimisers]
+    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True, **options))
+    flat = [[next(gradients).reshape(-1) for _ in each.parameters] for each in optimisers]
+    return [torch.cat(parts) if parts else loss.new_zeros(0) for parts in flat]
 
 
 class Target(Generic[Network]):

@@ -1,8 +1,9 @@
 """Every setting that an agent can have. Nothing here imports torch."""
 
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from marl_runtime.networks.settings import (
     ANY_CASE,
@@ -10,6 +11,7 @@ from marl_runtime.networks.settings import (
     Auto,
     Layers,
     NetworkSettings,
+    PartName,
     Settings,
     Whole,
     Width,
@@ -23,6 +25,17 @@ Rate = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]
+
+
+def _in_order(points: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
+    if not points or any(later <= earlier for (earlier, _), (later, _) in pairwise(points)):
+        raise ValueError("a schedule whose steps rise, such as [[0, 0.1], [1e6, 0.01]]")
+    return points
+
+
+Scheduled = Rate | Annotated[tuple[tuple[Count, Rate], ...], AfterValidator(_in_order)]
+"""A number, or [step, value] points that are joined by straight lines."""
+ScheduledFraction = Fraction | Annotated[tuple[tuple[Count, Fraction], ...], AfterValidator(_in_order)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Twin = Annotated[Literal["none", "heads", "networks"], ANY_CASE, LEARNER_WIDE]
 
@@ -33,6 +46,12 @@ _SHARING_WORDS = {
 }
 
 
+def _not_zero(value: Any) -> Any:
+    if value == 0:
+        raise ValueError("greater than 0")
+    return value
+
+
 def _sharing(value: Any) -> Any:
     """Taken as a policy's name, a quoted "false" would make its agents share."""
     return _SHARING_WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
@@ -40,10 +59,11 @@ def _sharing(value: Any) -> Any:
 
 class AgentSettings(Settings):
     algo: str
-    """The algorithm. Its name also chooses the defaults of the other settings."""
+    """The algorithm: a [built-in one](algorithms.md), or [your own](extending.md) as `file.py:Class`. It also
+    chooses the defaults of the other settings."""
     team: Annotated[Label, LEARNER_WIDE] = ""
     """Agents of different teams learn apart: no common critic, mixer or reward. Where nobody names one,
-    VDN and QMIX give a team to each side that random play shows to be opposed."""
+    VDN, QMIX and team models give a team to each side that random play shows to be opposed."""
     common_reward: Annotated[bool, LEARNER_WIDE] = False
     """The team shares one reward, which each agent learns from until the episode ends, even after its own
     end. An env turns it on with `metadata["common_reward"]`."""
@@ -74,10 +94,10 @@ class LearningSettings(NetworkSettings, AgentSettings):
     """A run folder whose last policy gives the starting weights."""
     source_agent: Label = ""
     """Which agent of that run, if not the one with the same name."""
-    lr: Rate = 1e-3
+    lr: Scheduled = 1e-3
     """Adam's step size for the policy."""
     lr_decay: bool = False
-    """Let step sizes fall linearly to 0 over the run."""
+    """Let step sizes that have no schedule fall linearly to 0 over the run."""
     adam_eps: Annotated[float, Field(gt=0)] = 1e-5
     """Adam's epsilon."""
     weight_decay: Rate = 0.0
@@ -100,19 +120,22 @@ class LearningSettings(NetworkSettings, AgentSettings):
 
 
 class CriticSettings(Settings):
-    critic_input: Annotated[Literal["auto", "state", "joined", "own"], ANY_CASE] = "auto"
+    critic: PartName = "mlp"
+    """The critic's network: `"mlp"`, [your own](extending.md#models-and-critics), or a
+    [team model](team-models.md) such as `"attention"`."""
+    critic_input: Annotated[Literal["auto", "state", "joined", "agent_specific", "own"], ANY_CASE] = "auto"
     """The env's `state()`, all agents' observations joined, or the agent's own. `"auto"` takes the state
-    where it works, and the joined observations otherwise."""
+    where it works, and the joined observations otherwise. `"agent_specific"` adds the agent's own to that."""
     critic_hidden: Widths | Auto = "auto"
     """The critic's hidden layers; `"auto"` follows `hidden`."""
-    critic_lr: Rate | Auto = "auto"
+    critic_lr: Scheduled | Auto = "auto"
     """The critic's step size; `"auto"` follows `lr`."""
     share_critic: bool = True
     """Policies whose central critics would be alike use one, with an output for each agent."""
 
 
 class PPOSettings(CriticSettings, LearningSettings):
-    lr: Rate = 2e-3
+    lr: Scheduled = 2e-3
     lr_decay: bool = True
     normalize_values: bool = True
     rollout_length: Annotated[Positive | Auto, LEARNER_WIDE] = "auto"
@@ -126,19 +149,19 @@ class PPOSettings(CriticSettings, LearningSettings):
     `"auto"` is 125, or the time limit if shorter, and makes an automatic rollout at least as long."""
     gae_lambda: Annotated[Fraction, LEARNER_WIDE] = 0.95
     """The lambda of generalised advantage estimation."""
-    clip: Annotated[float, Field(gt=0)] = 0.2
+    clip: Annotated[Scheduled, AfterValidator(_not_zero)] = 0.2
     """How far the probability ratio may move from 1 before it stops paying."""
-    entropy_coef: Rate = 0.01
+    entropy_coef: Scheduled = 0.01
     """Weight of the entropy bonus."""
     entropy_decay: bool = False
-    """Let that weight fall linearly to 0 over the run."""
-    bound_penalty: Rate = 1.0
+    """Let that weight fall linearly to 0 over the run, unless it has a schedule."""
+    bound_penalty: Scheduled = 1.0
     """Weight of the squared distance by which a Box action's mean or standard deviation passes its bounds."""
     std_lr_factor: Rate = 10.0
     """The standard deviations of Box actions learn at this many times `lr`."""
     value_clip: Annotated[Rate, LEARNER_WIDE] = 0.0
     """How far a value may move in one update before it stops paying; 0 turns that off."""
-    value_coef: Annotated[Rate, LEARNER_WIDE] = 1.0
+    value_coef: Annotated[Scheduled, LEARNER_WIDE] = 1.0
     """Scale of the critic's loss."""
 
 
@@ -157,7 +180,7 @@ class ReplaySettings(LearningSettings):
     """Updates for each env step, however many envs there are; at most 100."""
     warmup_steps: Annotated[Count, LEARNER_WIDE] = 1000
     """Env steps of random play before the first update."""
-    tau: Annotated[Fraction, LEARNER_WIDE] = 0.02
+    tau: Annotated[ScheduledFraction, LEARNER_WIDE] = 0.02
     """How far target networks move towards the trained ones; 1 is a copy."""
     target_interval: Annotated[Positive, LEARNER_WIDE] = 1
     """Policy updates between such moves."""
@@ -197,18 +220,18 @@ class ActorCriticSettings(CriticSettings, ReplaySettings):
 
 class DDPGSettings(ActorCriticSettings):
     epsilon_end: Fraction = 0.2
-    action_noise: Rate = 0.2
+    action_noise: Scheduled = 0.2
     """Standard deviation of the exploration noise on Box actions, where the bounds are -1 and 1."""
-    target_noise: Rate = 0.0
+    target_noise: Scheduled = 0.0
     """The same for target actions. Above 0, discrete target actions are sampled, not greedy."""
-    output_penalty: Rate = 3e-3
+    output_penalty: Scheduled = 3e-3
     """Weight of the mean square of the policy's outputs, which keeps them from saturating."""
 
 
 class TD3Settings(DDPGSettings):
     twin: Twin = "networks"
     policy_delay: Annotated[Positive, LEARNER_WIDE] = 2
-    target_noise: Rate = 0.2
+    target_noise: Scheduled = 0.2
 
 
 class SACSettings(ActorCriticSettings):
@@ -219,7 +242,7 @@ class SACSettings(ActorCriticSettings):
     """Weight of the entropy, at first."""
     tune_alpha: bool = True
     """Adjust `alpha` to hold the entropy at its target."""
-    target_entropy: Fraction = 0.3
+    target_entropy: ScheduledFraction = 0.3
     """For discrete actions, as a share of the greatest possible. For Box actions it is -1 a dimension."""
 
 
@@ -233,6 +256,8 @@ class QSettings(ReplaySettings):
 
 
 class QMixSettings(QSettings):
+    mixer: Annotated[PartName, LEARNER_WIDE] = "monotonic"
+    """QMIX's own mixer, or [your own](extending.md#mixers)."""
     mixer_width: Annotated[Width, LEARNER_WIDE] = 32
     """Width of the mixer's hidden layer."""
     hypernet_hidden: Annotated[Layers, LEARNER_WIDE] = (64,)

@@ -8,10 +8,10 @@ from torch import Tensor
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.base import Context, Learner
-from marl_runtime.learners.fixed import PolicyPlayer, RandomPlayer, ScriptedPlayer
+from marl_runtime.learners.fixed import Player, PolicyPlayer
 from marl_runtime.learners.group import Group
-from marl_runtime.learners.settings import FrozenSettings, ScriptedSettings
-from marl_runtime.references.loading import load_reference
+from marl_runtime.learners.registry import find_algorithm
+from marl_runtime.learners.settings import FrozenSettings
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,6 @@ class Manner:
     @property
     def actions(self) -> str:
         return "greedy" if self.greedy else "sampled"
-
-
-def make_player(group: Group, context: Context, greedy: bool = True) -> Learner:
-    """Acts for the group, and never learns."""
-    if group.has_policy:
-        return PolicyPlayer([group], context, greedy)
-    if isinstance(group.settings, ScriptedSettings):
-        return ScriptedPlayer(group.agents, context, load_reference(group.settings.function))
-    return RandomPlayer(group.agents, context)
 
 
 @dataclass(frozen=True)
@@ -86,14 +77,24 @@ class Team:
 
         return Team([replace(group, greedy=greedy or stays_greedy(group)) for group in self.groups])
 
+    def linked(self) -> list[list[Group]]:
+        """The groups, with those that have one team model together."""
+        together: dict[int, list[Group]] = {}
+        for group in self.groups:
+            together.setdefault(id(group.team_model or group), []).append(group)
+        return list(together.values())
+
     def players(self, context: Context) -> list[Learner]:
         """Actors that never learn, for evaluation. They share the policies' weights."""
-        return [make_player(group, context, group.greedy) for group in self.groups]
+        return [make_player(groups, context) for groups in self.linked()]
 
     def weights(self) -> dict[str, dict[str, Tensor]]:
         """A copy on the CPU, by policy."""
-        return {
-            group.name: {key: x.to("cpu", copy=True) for key, x in group.policy.state_dict().items()}
-            for group in self.groups
-            if group.has_policy
-        }
+        return {group.name: group.weights() for group in self.groups if group.has_policy}
+
+
+def make_player(groups: Sequence[Group], context: Context) -> Player:
+    """Acts for one of `Team.linked`, and never learns."""
+    kind = PolicyPlayer if groups[0].has_policy else find_algorithm(groups[0].settings.algo).learner
+    assert issubclass(kind, Player)
+    return kind(groups, context)

@@ -159,12 +159,10 @@ class ActionHead(nn.Module):
     def sample(self, outputs: Tensor) -> Tensor:
         return concatenate([part.sample(x) for part, x in self._by_part(outputs, self._widths)])
 
-    def sample_scored(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """A draw, and its joint log-probability."""
-        draws = [(part, x, part.sample(x)) for part, x in self._by_part(outputs, self._widths)]
-        return concatenate([draw for *_, draw in draws]), _total(
-            part.log_prob(*pair) for part, *pair in draws
-        )
+    def log_prob(self, outputs: Tensor, action: Tensor) -> Tensor:
+        """The joint log-probability of the action's parts."""
+        pairs = zip(self._by_part(outputs, self._widths), self._by_part(action, self._columns), strict=True)
+        return _total(part.log_prob(x, taken) for (part, x), (_, taken) in pairs)
 
     def uniform(self, outputs: Tensor) -> Tensor:
         return concatenate([part.uniform(x) for part, x in self._by_part(outputs, self._widths)])

@@ -61,7 +61,7 @@ class Part(nn.Module):
         raise NotImplementedError
 
     def blurred(self, outputs: Tensor, encoded: Tensor, blur: float) -> Tensor:
-        """Where to take a critic's slope for the action `encoded`. Gradients pass through unchanged."""
+        """Where to take a critic's gradient for the action `encoded`. Gradients pass through unchanged."""
         return encoded
 
     def target_entropy(self, outputs: Tensor, fraction: float) -> Tensor | float:
@@ -128,7 +128,7 @@ class Choice(Part):
         """Part of the way to another choice.
 
         A critic is fitted only at one-hot corners, and may be flat there however much better another corner
-        is. Along the way to that corner, its slope must add up to the difference.
+        is. Along the way to that corner, its gradient must add up to the difference.
         """
         way = self.encode(self.uniform(outputs.detach())) - encoded.detach()
         return encoded + way * torch.empty_like(way[..., :1]).uniform_(0, blur)
@@ -210,5 +210,5 @@ class SquashedGaussian(Part):
         mean, log_std = outputs.chunk(2, -1)
         log_std, noise = log_std.clamp(*_LOG_STD_RANGE), torch.randn_like(mean)
         draw = mean + noise * log_std.exp()
-        log_slope = 2 * (math.log(2) - draw - functional.softplus(-2 * draw))  # log(1 - tanh^2), stably
-        return draw.tanh(), (0.5 * noise.square() + log_std + _HALF_LOG_TWO_PI + log_slope).sum(-1)
+        log_derivative = 2 * (math.log(2) - draw - functional.softplus(-2 * draw))  # log(1 - tanh^2), stably
+        return draw.tanh(), (0.5 * noise.square() + log_std + _HALF_LOG_TWO_PI + log_derivative).sum(-1)

@@ -4,24 +4,38 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from marl_runtime.networks.encoders import Leaves
 from marl_runtime.networks.inputs import Inputs
 from marl_runtime.networks.layers import Dense, activate, concatenate
-from marl_runtime.networks.mlp import hidden_layers
+from marl_runtime.networks.models import Stages, make_stages
 from marl_runtime.networks.recurrent import Core, History
 from marl_runtime.networks.settings import NetworkSettings
+from marl_runtime.networks.team_models.base import team_model_class
+from marl_runtime.networks.team_models.critic import TeamCritic
+
+
+def _critic_stages(
+    inputs: Inputs,
+    actions: Sequence[tuple[int, int]],
+    served: Sequence[int],
+    heads: int,
+    settings: NetworkSettings,
+) -> Stages:
+    if team_model_class(settings.model):
+        return Stages(nn.Sequential(), Core(settings), TeamCritic(inputs, actions, served, heads, settings))
+    width = inputs.width + sum(count * width for count, width in actions)
+    return make_stages("critic", width, heads * len(served) // inputs.rows, settings)
 
 
 class ValueNetwork(nn.Module):
-    """V(s)."""
+    """V(s), for the agents at the places `served` among the learner's."""
 
-    def __init__(self, inputs: Inputs, agents: int, settings: NetworkSettings) -> None:
+    def __init__(self, inputs: Inputs, served: Sequence[int], settings: NetworkSettings) -> None:
         super().__init__()
         self.inputs = inputs
-        self.hidden = hidden_layers(inputs.width, settings.hidden, settings)
-        self.core = Core(settings)
-        self.output = Dense(settings.hidden[-1], agents // inputs.rows, settings.init)
+        self.hidden, self.core, self.output = _critic_stages(inputs, (), served, 1, settings)
 
     def forward(self, sources: Sequence[Leaves], history: History) -> tuple[Tensor, Tensor]:
         """Values (T, B, N), and the hidden state after each step."""
@@ -33,31 +47,39 @@ class QNetwork(nn.Module):
     """Q(s, a), in stages, so that several actions can be tried on one state and one hidden state.
 
     The first layer is a sum: a share from the state, and a share from each agent's action. Changing one
-    agent's action therefore costs one row, however many agents there are.
+    agent's action therefore costs one row, however many agents there are. Where a user's module or a team
+    model has the first layer, the shares only put the inputs side by side.
     """
+
+    from_actions: Tensor
 
     def __init__(
         self,
         inputs: Inputs,
         actions: Sequence[tuple[int, int]],
-        agents: int,
+        served: Sequence[int],
         heads: int,
         settings: NetworkSettings,
     ) -> None:
         """`actions` has the number of agents and the encoded width of each group that it reads."""
         super().__init__()
         self.inputs, self.heads = inputs, heads
-        self._action_shapes = [(count if inputs.joined else 1, width) for count, width in actions]
+        self._action_shapes = [(count if inputs.central else 1, width) for count, width in actions]
         self._action_widths = [count * width for count, width in self._action_shapes]
-        layers = hidden_layers(inputs.width + sum(self._action_widths), settings.hidden, settings)
-        first = layers.pop(0)
-        assert isinstance(first, Dense)
-        self.from_state = Dense(inputs.width, settings.hidden[0], settings.init)
-        self.from_state.weight.data.copy_(first.weight[:, : inputs.width])
-        self.from_actions = nn.Parameter(first.weight[:, inputs.width :].detach().t().contiguous())
-        self.activation, self.hidden = settings.activation, layers
-        self.core = Core(settings)
-        self.output = Dense(settings.hidden[-1], heads * agents // inputs.rows, settings.init)
+        layers, core, output = _critic_stages(inputs, self._action_shapes, served, heads, settings)
+        self.activation = settings.activation if layers else "none"
+        self.from_state: nn.Module
+        if layers:
+            first = layers.pop(0)
+            assert isinstance(first, Dense)
+            self.from_state = Dense(inputs.width, settings.hidden[0], settings.init)
+            self.from_state.weight.data.copy_(first.weight[:, : inputs.width])
+            self.from_actions = nn.Parameter(first.weight[:, inputs.width :].detach().t().contiguous())
+        else:
+            width = sum(self._action_widths)
+            self.from_state = nn.ZeroPad1d((0, width))
+            self.register_buffer("from_actions", functional.pad(torch.eye(width), (inputs.width, 0)), False)
+        self.hidden, self.core, self.output = layers, core, output
 
     def state_share(self, sources: Sequence[Leaves]) -> Tensor:
         """(T, B, rows, H)."""
@@ -65,7 +87,7 @@ class QNetwork(nn.Module):
 
     def action_share(self, actions: Sequence[Tensor]) -> Tensor:
         """(T, B, rows, H), from each group's encoded actions, (T, B, A, width)."""
-        if not self.inputs.joined:
+        if not self.inputs.central:
             return actions[0] @ self.from_actions
         return concatenate([action.flatten(-2) for action in actions]).unsqueeze(-2) @ self.from_actions
 
@@ -90,13 +112,17 @@ class QNetwork(nn.Module):
         """Values one step off `hidden_states`, (T, B, rows or 1, S), for all T at once."""
         return self.output(self._branch_features(shares, hidden_states)).unflatten(-1, (-1, self.heads))
 
-    def branch_each(self, shares: Tensor, hidden_states: Tensor) -> Tensor:
-        """As `branch`, from a row for each agent, and only that agent's value: (T, B, N, heads)."""
+    def branch_each(self, shares: Tensor, hidden_states: Tensor, agents: slice) -> Tensor:
+        """As `branch`, from a row for each of `agents`, and only that agent's value: (T, B, N, heads)."""
         features = self._branch_features(shares, hidden_states)
         if self.output.out_features == self.heads:
             return self.output(features)
-        weight = self.output.weight.unflatten(0, (-1, self.heads))
-        return (features.unsqueeze(-2) * weight).sum(-1) + self.output.bias.view(-1, self.heads)
+        if not isinstance(self.output, Dense):
+            return (
+                self.output(features).unflatten(-1, (-1, self.heads))[..., agents, :].diagonal(0, -3, -2).mT
+            )
+        weight = self.output.weight.unflatten(0, (-1, self.heads))[agents]
+        return (features.unsqueeze(-2) * weight).sum(-1) + self.output.bias.view(-1, self.heads)[agents]
 
     def _branch_features(self, shares: Tensor, hidden_states: Tensor) -> Tensor:
         hidden_state = hidden_states.expand(*shares.shape[:-1], -1).flatten(0, 1)

@@ -23,7 +23,7 @@ class Source(NamedTuple):
     """The reference of the user's encoder for this space, if there is one."""
 
 
-def _id_codes(agents: int, setting: bool | str) -> Tensor:
+def id_codes(agents: int, setting: bool | str) -> Tensor:
     """(agents, width). One-hot ids would make the cost of a crowd grow with the square of its size."""
     if not setting or (setting == "auto" and agents == 1):
         return torch.zeros(agents, 0)
@@ -34,31 +34,40 @@ def _id_codes(agents: int, setting: bool | str) -> Tensor:
 
 
 class Inputs(nn.Module):
-    """Leaves (T, B, A, *shape) of each source to (T, B, rows, width). `joined` inputs have one row."""
+    """Leaves (T, B, A, *shape) of each source to (T, B, rows, width)."""
 
     id_codes: Tensor
 
-    def __init__(self, sources: Sequence[Source], settings: NetworkSettings, joined: bool = False) -> None:
+    def __init__(
+        self, sources: Sequence[Source], settings: NetworkSettings, central: bool = False, own: int | None = 0
+    ) -> None:
+        """There is a row for each agent of source `own`, or one row if that is None. A `central` row
+        begins with all agents of all sources.
+        """
         super().__init__()
-        self.joined, self.rows = joined, 1 if joined else sources[0].agents
+        self.central, self._own = central, own
+        self.rows = 1 if own is None else sources[own].agents
         self._encoders: list[Encoder] = [
             make_encoder(source.space, settings.model_copy(update={"encoder": source.encoder}))
             for source in sources
         ]
         self.encoders = nn.ModuleList(self._encoders)
         self.input_norm = settings.input_norm
-        codes = _id_codes(self.rows, not joined and settings.agent_id)
+        codes = id_codes(self.rows, own is not None and settings.agent_id)
         self.register_buffer("id_codes", codes, persistent=False)
         self.ids = codes.shape[1]
         """How many of the last columns say which agent a row is."""
-        copies = [source.agents if joined else 1 for source in sources]
-        self.width = sum(encoder.width * count for encoder, count in zip(self._encoders, copies, strict=True))
-        self.width += 2 * self.input_norm + self.ids
+        self.shapes = [(source.agents, x.width) for source, x in zip(sources, self._encoders, strict=True)]
+        """The number of agents and the encoded width of each source."""
+        self.width = sum(count * width for count, width in self.shapes) * central
+        self.width += (0 if own is None else self.shapes[own][1]) + 2 * self.input_norm + self.ids
 
     def forward(self, sources: Sequence[Leaves], slots: Tensor | None = None) -> Tensor:
         """`slots`, (A,) or (B, A), says which of the group's agents these are, if not all in order."""
         parts = [encoder(obs) for encoder, obs in zip(self._encoders, sources, strict=True)]
-        x = concatenate([part.flatten(-2) for part in parts]).unsqueeze(-2) if self.joined else parts[0]
+        x = concatenate([part.flatten(-2) for part in parts]).unsqueeze(-2) if self.central else parts[0]
+        if self.central and self._own is not None:
+            x = torch.cat([x.expand(*x.shape[:-2], self.rows, -1), parts[self._own]], -1)
         if self.input_norm:
             normed, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
             x = torch.cat([normed, mean.detach(), inverse_std.detach().reciprocal()], -1)

@@ -18,6 +18,10 @@ def _fold_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def part_name(value: Any) -> Any:
+    return value if ":" in str(value) else _fold_case(value)
+
+
 def _whole_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
@@ -40,6 +44,8 @@ def _listed_widths(value: Any) -> Any:
 
 
 ANY_CASE = BeforeValidator(_fold_case)
+PartName = Annotated[str, BeforeValidator(part_name)]
+"""The name of a built-in part, or a reference to a user's."""
 Auto = Annotated[Literal["auto"], ANY_CASE]
 Whole = Annotated[int, BeforeValidator(_whole_number)]
 """An integer, which may be written as 2e6, 2M or 500k."""
@@ -58,6 +64,11 @@ class Settings(BaseModel):
 
 
 class NetworkSettings(Settings):
+    model: PartName = "mlp"
+    """The policy network: `"mlp"`, [your own](extending.md#models-and-critics), or a
+    [team model](team-models.md): `"mean_messages"`, `"attention"` or `"transformer"`."""
+    neighbours: str = ""
+    """The key of a Dict observation that says which agents this one can hear, under a team model."""
     hidden: Widths = (64, 64)
     """Widths of the hidden layers. A recurrent core is as wide as the last. With the core, they may hold
     at most 50 million weights."""
@@ -88,6 +99,12 @@ class NetworkSettings(Settings):
     """How weights are drawn. Biases start at zero."""
     output_gain: Annotated[float, Field(ge=0)] = 0.01
     """Scale of the initial weights of the policy's last layer."""
+
+    @property
+    def names_code(self) -> bool:
+        """Whether a setting names a user's code, which may draw random numbers or keep state."""
+        keys = ("algo", "model", "critic", "mixer", "encoder")
+        return any(":" in getattr(self, key, "") for key in keys)
 
     @property
     def recurrent(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.references import holding as user_code
+from marl_runtime.references.sources import is_users
 
 
 def load_reference(text: str) -> Any:
@@ -58,14 +59,15 @@ def _import(name: str, what: str) -> ModuleType:
     try:
         return import_module(name)
     except (Exception, SystemExit) as error:
-        raise _import_failure(what, error) from error
+        raise failure_in(f"Cannot import {what}", error) from error
 
 
-def _import_failure(what: str, error: BaseException) -> UsageError:
+def failure_in(what: str, error: BaseException) -> UsageError:
+    """`error` in one line, with the place in users' code that it came from."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename not in (__file__, user_code.__file__) and "importlib" not in frame.filename
+        if is_users(frame.filename) and "importlib" not in frame.filename
     ]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return UsageError(f"Cannot import {what}: {type(error).__name__}: {error}{place}")
+    return UsageError(f"{what}: {type(error).__name__}: {error}{place}")

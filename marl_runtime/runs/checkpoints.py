@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from marl_runtime.errors import RunError
-from marl_runtime.runs.migrations import format_1
 from marl_runtime.runs.folder import RunFolder, writing
+from marl_runtime.runs.migrations import format_1
 from marl_runtime.runs.tensor_files import read_tensors, write_tensors
 
 _KEPT = 2

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from marl_runtime.references.holding import HeldCode, holding_code
 from marl_runtime.runs.code_record import CodeRecord
-from marl_runtime.runs.origins import import_folders
 from marl_runtime.runs.folder import RunFolder
+from marl_runtime.runs.origins import import_folders
 from marl_runtime.runs.trust import is_own, require_own
 
 

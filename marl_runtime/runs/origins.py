@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-REFERENCE_KEYS = ("scenario", "wrapper", "train_wrapper", "callbacks", "encoder", "function")
+REFERENCE_KEYS = (
+    "scenario",
+    "wrapper",
+    "train_wrapper",
+    "callbacks",
+    "encoder",
+    "function",
+    "algo",
+    "model",
+    "critic",
+    "mixer",
+)
 TRAINING_KEYS = ("train_wrapper", "callbacks")
 """Their code is never loaded to play a team."""
 OPTION_TABLES = ("env", "eval_env", "callback_options")
@@ -14,20 +25,15 @@ OPTION_TABLES = ("env", "eval_env", "callback_options")
 FOLDER_KEYS = ("source", "init_from")
 ORIGIN = "origin"
 _WITHOUT_SETTINGS = (*OPTION_TABLES, ORIGIN, "code")
-_WITH_BUILT_IN_NAMES = ("scenario", "callbacks")
 
 Document = Mapping[str, Any]
 
 
 def named_code(document: Document) -> list[tuple[str, str]]:
-    """The key and text of each setting that names code. A name with no colon may be a built-in one."""
+    """The key and text of each setting that names code. A name with no colon is a built-in one, or wrong."""
     found: dict[tuple[str, str], None] = {}
     _changed(document, lambda key, text: found.setdefault((key, text)) or text)
-    return [
-        (key, text)
-        for key, text in found
-        if key in REFERENCE_KEYS and (":" in text or key not in _WITH_BUILT_IN_NAMES)
-    ]
+    return [(key, text) for key, text in found if key in REFERENCE_KEYS and ":" in text]
 
 
 def relocatable(

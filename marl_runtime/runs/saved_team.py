@@ -7,25 +7,34 @@ from platform import python_version
 from typing import Any
 
 import torch
+from pydantic import ConfigDict
 
 import marl_runtime
 from marl_runtime.envs.contract import VectorEnv
-from marl_runtime.references.loading import load_reference
 from marl_runtime.errors import RunError, UsageError
+from marl_runtime.learners.group import Group
+from marl_runtime.learners.registry import find_algorithm
+from marl_runtime.learners.settings import AgentSettings, LearningSettings
+from marl_runtime.learners.team import Manner, Team
 from marl_runtime.networks.policy import Policy
-from marl_runtime.networks.settings import NetworkSettings
-from marl_runtime.learners.registry import ALGORITHMS
+from marl_runtime.networks.registry import network_settings, with_parts
+from marl_runtime.networks.team_models.base import TeamModel, make_team_model
+from marl_runtime.references.loading import load_reference
 from marl_runtime.runs.code_record import CodeRecord
+from marl_runtime.runs.folder import RunFolder, reading
 from marl_runtime.runs.migrations import FORMAT, format_1
 from marl_runtime.runs.opening import opened
 from marl_runtime.runs.origins import named_code
-from marl_runtime.runs.folder import RunFolder, reading
 from marl_runtime.runs.spaces_json import space_from_json, space_to_json
-from marl_runtime.learners.group import Group
-from marl_runtime.learners.team import Manner, Team
 from marl_runtime.runs.tensor_files import read_tensors, write_tensors
 
 _LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
+
+
+class _RecordedSettings(LearningSettings):
+    """Trained weights play without the classes of their learner, critic and mixer."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 def library_versions() -> dict[str, str]:
@@ -47,7 +56,7 @@ def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
             "compiled": spec.compiled,
             "workers": env.workers,
         },
-        "members": [_describe(group) for group in team.groups],
+        "members": [_describe(group, team) for group in team.groups],
     }
 
 
@@ -74,7 +83,7 @@ def read_team(folder: RunFolder, which: str) -> tuple[Team, Manner]:
     for group in team.groups:
         if group.has_policy:
             try:
-                group.policy.load_state_dict(weights[group.name])
+                group.load_weights(weights[group.name])
             except (KeyError, TypeError, RuntimeError) as error:
                 raise RunError(f"{path} does not fit policy {group.name!r} of its run: {error}") from None
     with reading(path):
@@ -86,7 +95,14 @@ def described_team(folder: RunFolder) -> Team:
     """The team of a run, with untrained weights."""
     # Drawing weights that are about to be replaced must disturb nobody.
     with torch.random.fork_rng([]), reading(folder.description):
-        return Team([_rebuild(group) for group in folder.read_description()["members"]])
+        team_models: dict[int, TeamModel] = {}
+        return Team([_rebuild(group, team_models) for group in folder.read_description()["members"]])
+
+
+def env_agents(folder: RunFolder) -> list[str]:
+    """In the env's order."""
+    with reading(folder.description):
+        return list(folder.read_description()["env"]["agents"])
 
 
 def masked_agents(folder: RunFolder) -> frozenset[str]:
@@ -103,8 +119,8 @@ def _can_be_loaded(reference: str) -> bool:
     return True
 
 
-def _describe(group: Group) -> dict[str, Any]:
-    policy = group.network
+def _describe(group: Group, team: Team) -> dict[str, Any]:
+    policy, model = group.network, group.team_model
     return {
         "name": group.name,
         "agents": [str(agent) for agent in group.agents],
@@ -116,14 +132,26 @@ def _describe(group: Group) -> dict[str, Any]:
         and {
             "head": policy.kind,
             "agents": policy.source.agents,
-            "network": policy.settings.model_dump(include=set(NetworkSettings.model_fields)),
+            "network": policy.settings.model_dump(),
         },
+        "team_model": model
+        and {"number": [other.team_model for other in team.groups].index(model), "agents": model.built_for},
     }
 
 
-def _rebuild(saved: dict[str, Any]) -> Group:
+def _rebuild(saved: dict[str, Any], team_models: dict[int, TeamModel]) -> Group:
     spaces = space_from_json(saved["observation_space"]), space_from_json(saved["action_space"])
-    settings, shape = ALGORITHMS[saved["settings"]["algo"]].settings(**saved["settings"]), saved["policy"]
-    policy = shape and Policy(*spaces, shape["agents"], NetworkSettings(**shape["network"]), shape["head"])
-    slots = saved["slots"] and tuple(saved["slots"])
-    return Group(saved["name"], tuple(saved["agents"]), *spaces, settings, policy, slots)
+    shape, linked, model = saved["policy"], saved.get("team_model"), None
+    policy = shape and Policy(*spaces, shape["agents"], network_settings(shape["network"]), shape["head"])
+    if linked:
+        if linked["number"] not in team_models:
+            team_models[linked["number"]] = make_team_model("model", linked["agents"], policy.settings)
+        model = team_models[linked["number"]]
+    settings, slots = _settings(saved["settings"], bool(policy)), saved["slots"] and tuple(saved["slots"])
+    return Group(saved["name"], tuple(saved["agents"]), *spaces, settings, policy, slots, team_model=model)
+
+
+def _settings(saved: dict[str, Any], has_policy: bool) -> AgentSettings:
+    if has_policy and saved["algo"] != "frozen" and (recorded := _RecordedSettings(**saved)).names_code:
+        return recorded
+    return with_parts(find_algorithm(saved["algo"]).settings, saved)(**saved)

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from marl_runtime.errors import RunError
-from marl_runtime.runs.migrations import FORMAT, migrated
 from marl_runtime.runs.folder import replacing
+from marl_runtime.runs.migrations import FORMAT, migrated
 
 _ARRAY = "numpy array"
 _DAMAGE = (

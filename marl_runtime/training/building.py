@@ -1,6 +1,6 @@
 """Builds a team, and the learners that train it, from each agent's settings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,19 +10,25 @@ from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.group import Group
-from marl_runtime.learners.off_policy.ddpg import DDPG
-from marl_runtime.learners.off_policy.q_learning import IQL, QMIX, VDN
-from marl_runtime.learners.off_policy.sac import SAC
-from marl_runtime.learners.on_policy.happo import HAPPO
-from marl_runtime.learners.on_policy.ppo import PPO
-from marl_runtime.learners.registry import ALGORITHMS
+from marl_runtime.learners.registry import find_algorithm
 from marl_runtime.learners.settings import LEARNER_WIDE, AgentSettings, FrozenSettings, LearningSettings
-from marl_runtime.learners.team import Team, make_player
+from marl_runtime.learners.team import Team
 from marl_runtime.networks.policy import Policy
+from marl_runtime.networks.settings import Settings
+from marl_runtime.networks.team_models.base import TeamModel, make_team_model, team_model_class
 from marl_runtime.runs.saved_team import load_team
 from marl_runtime.training.starting_weights import copy_weights
 
-_LEARNERS: dict[str, Any] = {kind.__name__: kind for kind in (PPO, HAPPO, DDPG, SAC, IQL, VDN, QMIX)}
+# The policies of one team model are trained as one network.
+_ALIKE_IN_A_TEAM_MODEL = (
+    "model",
+    "lr",
+    "lr_decay",
+    "adam_eps",
+    "weight_decay",
+    "max_grad_norm",
+    "std_lr_factor",
+)
 
 
 def build_team(
@@ -50,54 +56,87 @@ def build_team(
             groups.append(replace(group, network=policy))
         else:
             groups.append(group)
+    for indices in _by_learner(groups):
+        if groups[indices[0]].learns and team_model_class(groups[indices[0]].policy.settings.model):
+            model = _new_team_model([groups[index] for index in indices], None if resumed else saved_team)
+            for index in indices:
+                groups[index] = replace(groups[index], team_model=model)
     return Team(groups)
 
 
 def build_learners(team: Team, context: Context) -> list[tuple[Learner, list[Group]]]:
-    """One learner for the groups that have a learner and all learner-wide settings in common."""
-    together: dict[object, list[Group]] = {}
     for group in team.groups:
-        if group.has_policy:
-            group.policy.to(context.device)
-        settings = group.settings
-        key = (ALGORITHMS[settings.algo].learner, *_learner_wide(settings).values())
-        together.setdefault(key if isinstance(settings, LearningSettings) else group.name, []).append(group)
-    return [(_learner(groups, team, context), groups) for groups in together.values()]
+        for module in filter(None, (group.network, group.team_model)):
+            module.to(context.device)
+    duties = ([team.groups[index] for index in indices] for indices in _by_learner(team.groups))
+    return [(_learner(groups, team, context), groups) for groups in duties]
 
 
-def _learner_wide(settings: AgentSettings) -> dict[str, Any]:
-    return {
-        key: value for key, value in settings if LEARNER_WIDE in type(settings).model_fields[key].metadata
-    }
+def _by_learner(groups: Sequence[Group]) -> list[list[int]]:
+    """The indices of groups that have a learner class and all learner-wide settings in common."""
+    together: dict[object, list[int]] = {}
+    for index, group in enumerate(groups):
+        shared = find_algorithm(group.settings.algo).reference, repr(_learner_wide(group.settings))
+        together.setdefault(shared if group.learns else id(group.team_model or group), []).append(index)
+    return list(together.values())
+
+
+def _learner_wide(settings: Any) -> dict[str, Any]:
+    fields = type(settings).model_fields
+    wide = {key: value for key, value in settings if LEARNER_WIDE in fields[key].metadata}
+    if model := team_model_class(getattr(settings, "model", "mlp")):
+        own = getattr(model, "Settings", Settings).model_fields
+        wide |= {
+            key: value for key, value in settings if key in (*_ALIKE_IN_A_TEAM_MODEL, "neighbours", *own)
+        }
+        wide["last width of hidden"] = settings.hidden[-1]
+    return wide
 
 
 def _require_whole_teams(settings: dict[AgentID, AgentSettings]) -> None:
-    """A mixer or a sequential update that is split between learners would be another algorithm."""
-    firsts: dict[tuple[str, str], AgentID] = {}
+    """A mixer, a sequential update or a team model that is split between learners would be another one."""
+    firsts: dict[tuple[str, ...], AgentID] = {}
     for agent, own in settings.items():
-        algorithm = ALGORITHMS[own.algo]
-        if algorithm.mixes or algorithm.learner == "HAPPO":
-            first = firsts.setdefault((algorithm.learner, own.team), agent)
-            for key, value in _learner_wide(settings[first]).items():
-                if getattr(own, key) != value:
-                    raise UsageError(
-                        f"{own.algo} trains agents {first!r} and {agent!r} as one team, so they need one "
-                        f"{key}, but have {value!r} and {getattr(own, key)!r}. Set it for both, or give them "
-                        "different `team` names to train them apart."
-                    )
+        algorithm, model = find_algorithm(own.algo), getattr(own, "model", "mlp")
+        model = "" if algorithm.learner.WHOLE_TEAM or not team_model_class(model) else model
+        if algorithm.learner.WHOLE_TEAM or model:
+            first = firsts.setdefault((algorithm.reference, own.team, model), agent)
+            theirs, mine = _learner_wide(settings[first]), _learner_wide(own)
+            for key in (key for key in theirs | mine if theirs.get(key) != mine.get(key)):
+                one, other = (
+                    getattr(x, key, wide.get(key)) for x, wide in ((settings[first], theirs), (own, mine))
+                )
+                raise UsageError(
+                    f"{f'model = {model!r}' if model else own.algo} trains agents {first!r} and {agent!r} "
+                    f"as one team, so they need one {key}, but have {one!r} and {other!r}. Set it for both, "
+                    "or give them different `team` names to train them apart."
+                )
 
 
 def _learner(groups: list[Group], team: Team, context: Context) -> Learner:
     settings = groups[0].settings
-    if isinstance(settings, LearningSettings):
-        mates = [m for m in team.groups if m.settings.common_reward and m.settings.team == settings.team]
-        context = replace(context, teammates=tuple(agent for mate in mates for agent in mate.agents))
-        return _LEARNERS[ALGORITHMS[settings.algo].learner](groups, context)
-    return make_player(groups[0], context, getattr(settings, "greedy", True))
+    mates = [x for x in team.groups if x.settings.common_reward and x.settings.team == settings.team]
+    context = replace(context, teammates=tuple(agent for mate in mates for agent in mate.agents))
+    if any(getattr(group.settings, "names_code", False) for group in groups):
+        context = replace(context, threads=1)  # Its random draws and its state must not depend on timing.
+    return find_algorithm(settings.algo).learner(groups, context)
+
+
+def _new_team_model(groups: list[Group], saved_team: Callable[[str], Team] | None) -> TeamModel:
+    settings = groups[0].settings
+    model = make_team_model("model", sum(len(group.agents) for group in groups), groups[0].policy.settings)
+    if saved_team and settings.init_from:
+        source = saved_team(settings.init_from).group_of(settings.source_agent or str(groups[0].agents[0]))
+        assert source.team_model is not None
+        try:
+            model.load_state_dict(source.team_model.state_dict())
+        except RuntimeError as error:
+            raise UsageError(f"The team model in {settings.init_from} does not fit: {error}") from None
+    return model
 
 
 def _new_policy(group: Group, settings: LearningSettings) -> Policy:
-    kind = _LEARNERS[ALGORITHMS[settings.algo].learner].HEAD
+    kind = find_algorithm(settings.algo).learner.HEAD
     try:
         return Policy(group.observation_space, group.action_space, len(group.agents), settings, kind)
     except UsageError as error:
@@ -125,7 +164,8 @@ def _frozen(group: Group, saved: Team, run: str, spec: EnvSpec) -> Iterator[Grou
         agents = tuple(agent for agent, _ in pairs)
         slots = tuple(slot for _, source in pairs for slot in source.slots or ())
         name = group.name if len(by_policy) == 1 else str(agents[0])
-        yield replace(group, name=name, agents=agents, network=pairs[0][1].policy, slots=slots)
+        network, team_model = pairs[0][1].policy, pairs[0][1].team_model
+        yield replace(group, name=name, agents=agents, network=network, slots=slots, team_model=team_model)
 
 
 def _copy_weights(policy: Policy, group: Group, saved: Team, run: str, spec: EnvSpec) -> None:

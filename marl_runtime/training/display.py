@@ -8,7 +8,6 @@ from rich.table import Column, Table
 
 from marl_runtime.envs.contract import Step
 from marl_runtime.envs.wording import brief_space, name_agents
-from marl_runtime.learners.registry import ALGORITHMS
 from marl_runtime.learners.team import Manner
 from marl_runtime.runs.metrics import Record
 from marl_runtime.terminal import text_console
@@ -31,7 +30,7 @@ def team_table(run: Run) -> Table:
                 brief_space(group.action_space),
                 group.name,
                 algo,
-                f"{ALGORITHMS[algo].learner} {number}" if learner.learns else "none",
+                f"{type(learner).__name__} {number}" if learner.learns else "none",
                 f"{sum(x.numel() for x in policy.parameters()) if policy else 0:,}",
             )
     return table

@@ -8,7 +8,7 @@ from torch import Tensor
 from marl_runtime.errors import UsageError
 from marl_runtime.networks.policy import Policy
 
-_SAME_FUNCTION = ("hidden", "activation", "rnn", "layer_norm", "input_norm", "normalize_obs")
+_SAME_FUNCTION = ("model", "hidden", "activation", "rnn", "layer_norm", "input_norm", "normalize_obs")
 _SAME_CORE = ("rnn_layers", "rnn_skip")
 _WEIGHT, _BIAS = "hidden.0.weight", "hidden.0.bias"
 
@@ -17,6 +17,8 @@ def copy_weights(policy: Policy, source: Policy, slots: Sequence[int], name: str
     """Each of the policy's agents then acts as the agent in its one of `slots` did."""
     for key in _SAME_FUNCTION + _SAME_CORE * policy.settings.recurrent:
         here, there = getattr(policy.settings, key), getattr(source.settings, key)
+        if key == "model":  # Its file may have been copied or moved.
+            here, there = here.rpartition(":")[2], there.rpartition(":")[2]
         if here != there and not (key == "normalize_obs" and here and there):
             raise UsageError(
                 f"Policy {name!r} has {key} = {here!r}, but its weights in {run} have {there!r}."
@@ -24,6 +26,11 @@ def copy_weights(policy: Policy, source: Policy, slots: Sequence[int], name: str
     weights = source.state_dict()
     codes, old_codes = policy.inputs.id_codes, source.inputs.id_codes[list(slots)]
     if not torch.equal(codes, old_codes):
+        if _WEIGHT not in weights:
+            raise UsageError(
+                f"The agents of policy {name!r} have other ids than in {run}, which a model of your own "
+                "cannot be adapted to. Give share and agent_id the values that they had there."
+            )
         weights |= _first_layer(weights, codes, old_codes, name, run)
     try:
         policy.load_state_dict(weights)

@@ -11,10 +11,10 @@ from marl_runtime.buffers.transitions import TRUNCATED
 from marl_runtime.buffers.windows import Windows
 from marl_runtime.learners.off_policy import base as off_policy
 from tests.harness import Harness
-from tests.tasks import Work, numbers
+from tests.tasks import Task, numbers
 
 
-class Stamped(Work):
+class Stamped(Task):
     """Observations carry the episode's tag, the step and the length. The reward is the step."""
 
     ends_by_time_limit = True

@@ -48,13 +48,11 @@ def test_the_optimiser_is_torchs_adam_after_clipping_and_targets_follow_it():
     torch.manual_seed(0)
     ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
-    optimiser = Optimiser(
-        ours, LearningSettings(algo="", lr=0.1, max_grad_norm=3, weight_decay=0.01, lr_decay=True)
-    )
+    optimiser = Optimiser(ours, LearningSettings(algo="", max_grad_norm=3, weight_decay=0.01), lambda: 0.075)
     target, before = Target(ours, optimiser), ours.weight.detach().clone()
     adam = torch.optim.Adam(theirs.parameters(), 0.075, eps=1e-5, weight_decay=0.01)
     for _ in range(9):
-        optimiser.step(optimiser.gradient(ours(x).square().sum()), progress=0.25)
+        optimiser.minimise(ours(x).square().sum())
         adam.zero_grad()
         theirs(x).square().sum().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 3)

@@ -3,22 +3,28 @@ import torch
 from gymnasium.spaces import Discrete
 from pettingzoo import AECEnv
 
-from marl_runtime.learners.on_policy import minibatch_sgd as fitting
-from marl_runtime.learners.on_policy.ppo import replay_policy
+from marl_runtime.learners.on_policy import minibatch_sgd
+from marl_runtime.learners.on_policy.ppo import score
 from tests.harness import Harness
 from tests.learners.test_targets import harness_with_known_values, targets_of
-from tests.tasks import Ragged, Work, numbers
+from tests.tasks import Ragged, Task, numbers
 
 
-def jobs_given_to(learner):
-    """Collects each job with its log-ratios, as they are before its first gradient step."""
+def log_ratios(learner, index, task):
+    joint = learner.policies[index]
+    outputs = joint([batch.policy_input() for batch in task.batches])
+    return torch.cat([log_ratio for log_ratio, _ in map(score, joint.groups, task.batches, outputs)], -1)
+
+
+def tasks_given_to(learner):
+    """Collects each task with its log-ratios, as they are before its first gradient step."""
     seen, fit = [], learner.sgd.fit
 
-    def record(tasks, progress):
+    def record(tasks):
         for task in (task for task in tasks if task.optimiser in learner.optimisers):
             index = learner.optimisers.index(task.optimiser)
-            seen.append((index, task, replay_policy(learner.groups[index], task.data)[1]))
-        return fit(tasks, progress)
+            seen.append((index, task, log_ratios(learner, index, task)))
+        return fit(tasks)
 
     learner.sgd.fit = record
     return seen
@@ -30,14 +36,14 @@ def test_every_ratio_is_one_before_the_first_step(scenario, network):
     harness = Harness(
         scenario, 3, hidden=[8], output_gain=3, rollout_length=13, chunk_length=5, epochs=1, **network
     )
-    seen = jobs_given_to(harness.learner)
+    seen = tasks_given_to(harness.learner)
     harness.advance(39)
     assert len(seen) == 3 * len(harness.learner.groups)
-    assert max(log_ratios.abs().max() for *_, log_ratios in seen) < 1e-5
+    assert max(found.abs().max() for *_, found in seen) < 1e-5
 
 
 @pytest.mark.parametrize("algo", ["rmappo", "rippo"])
-def test_a_recurrent_critic_is_trained_from_the_memories_that_it_had(algo):
+def test_a_recurrent_critic_is_trained_from_the_hidden_states_that_it_had(algo):
     harness = Harness(
         Ragged, 3, algo=algo, hidden=[8], rollout_length=13, chunk_length=5, normalize_obs=False, lr=0
     )
@@ -45,8 +51,10 @@ def test_a_recurrent_critic_is_trained_from_the_memories_that_it_had(algo):
 
     def compare(advantages, critic_tasks):
         for task in critic_tasks:
-            data = task.data._replace(targets=task.data.old_values)
-            gaps.append(task.loss(data, data.loss_mask)[0].item())
+            (batch,) = task.batches
+            gaps.append(
+                task.loss(batch._replace(targets=batch.old_values, weights=batch.loss_mask))[0].item()
+            )
         return fit(advantages, critic_tasks)
 
     harness.learner.fit = compare
@@ -110,7 +118,7 @@ def test_replay_discounts_by_turns_and_credits_off_turn_rewards(algo, settings, 
     assert targets_of(learner) == [[0], expected]
 
 
-class Fleeting(Work):
+class Fleeting(Task):
     length = 10
     spaces = {"fleeting": (numbers(1), Discrete(2)), "lasting": (numbers(2), Discrete(2))}  # noqa: RUF012
 
@@ -126,9 +134,9 @@ class Fleeting(Work):
 
 def test_an_agent_has_one_training_row_for_each_step_of_its_life():
     harness = Harness(Fleeting, rollout_length=10)
-    seen = jobs_given_to(harness.learner)
+    seen = tasks_given_to(harness.learner)
     harness.advance(10)
-    assert [task.data.loss_mask.sum().item() for _, task, _ in seen] == [3, 10]
+    assert [task.batches[0].loss_mask.sum().item() for _, task, _ in seen] == [3, 10]
 
 
 @pytest.mark.parametrize("algo", ["mappo", "rippo", "happo"])
@@ -153,22 +161,22 @@ def test_happo_weights_advantages_by_the_ratios_of_the_agents_before(algo):
         Ragged, 3, algo=algo, hidden=[8], lr=0.05, rollout_length=7, chunk_length=4, normalize_obs=False
     )
     learner, plain = harness.learner, []
-    seen, fit = jobs_given_to(learner), learner.fit
+    seen, fit = tasks_given_to(learner), learner.fit
     learner.fit = lambda advantages, tasks: (plain.extend(advantages), fit(advantages, tasks))[1]
     harness.advance(7)
     factor = 1
     for index, task, _ in list(seen):
-        unweighted = type(learner).policy_task(learner, index, plain[index]).data.advantages
-        torch.testing.assert_close(task.data.advantages, unweighted * factor)
-        factor = factor * replay_policy(learner.groups[index], task.data)[1].exp()
+        unweighted = type(learner).policy_task(learner, index, plain).batches[0].advantages
+        torch.testing.assert_close(task.batches[0].advantages, unweighted * factor)
+        factor = factor * log_ratios(learner, index, task).exp()
     assert (factor - 1).abs().max() > 0.1
 
 
 def test_shards_and_threads_do_not_change_the_result(monkeypatch):
     def weights(shard_size, threads):
-        monkeypatch.setattr(fitting, "_SHARD_SIZE", shard_size)
-        monkeypatch.setattr(fitting, "_SHARD_SIZE_PER_WEIGHT", 0)
-        monkeypatch.setattr(fitting, "_LEAST_SIZE_FOR_THREADS", 0)
+        monkeypatch.setattr(minibatch_sgd, "_SHARD_SIZE", shard_size)
+        monkeypatch.setattr(minibatch_sgd, "_SHARD_SIZE_PER_WEIGHT", 0)
+        monkeypatch.setattr(minibatch_sgd, "_LEAST_SIZE_FOR_THREADS", 0)
         harness = Harness(
             Ragged, 4, threads=threads, algo="rmappo", hidden=[8], rollout_length=12, epochs=2, minibatches=2
         )

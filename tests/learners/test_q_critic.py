@@ -10,9 +10,20 @@ from tests.harness import Harness
 from tests.tasks import Ragged
 
 
-@pytest.fixture(params=["maddpg", "rmaddpg", "riddpg", "rmatd3"])
+def own_layers(inputs, outputs, settings):
+    return torch.nn.Sequential(torch.nn.Linear(inputs, 8), torch.nn.Tanh(), torch.nn.Linear(8, outputs))
+
+
+@pytest.fixture(
+    params=[
+        *({"algo": algo} for algo in ("maddpg", "rmaddpg", "riddpg", "rmatd3")),
+        *({"algo": algo, "critic": own_layers} for algo in ("maddpg", "iddpg", "rmaddpg")),
+        {"algo": "matd3", "critic": "attention", "twin": "heads"},
+        {"algo": "rmaddpg", "critic_input": "agent_specific"},
+    ]
+)
 def scene(request):
-    harness = Harness(Ragged, 2, algo=request.param, hidden=[8, 8], updates_per_step=0, batch_size=100)
+    harness = Harness(Ragged, 2, hidden=[8, 8], updates_per_step=0, batch_size=100, **request.param)
     harness.advance(30)
     learner = harness.learner
     batch, _ = learner.sample()
@@ -26,13 +37,18 @@ def scene(request):
 def test_a_branch_changes_one_agents_action_at_one_step(scene):
     critic, batch, taken = scene
     own = [torch.randn_like(action) for action in taken]
-    branches = critic.own_values(critic.values(batch, taken)[1], taken, own)
-    agents = [(member, slot) for member in critic.plan.members for slot in range(taken[member].shape[2])]
+    branches = critic.own_values(
+        critic.values(batch, taken)[1], taken, {index: own[index] for index in critic.plan.groups}
+    )
+    agents = [(member, slot) for member in critic.plan.groups for slot in range(taken[member].shape[2])]
     for t in range(len(branches)):
         for column, (member, slot) in enumerate(agents):
             changed = [action.clone() for action in taken]
             changed[member][t, :, slot] = own[member][t, :, slot]
             torch.testing.assert_close(branches[t, :, column], critic.values(batch, changed)[0][t, :, column])
+    last = critic.plan.groups[-1]
+    alone = critic.own_values(critic.values(batch, taken)[1], taken, {last: own[last]})
+    torch.testing.assert_close(alone, branches[:, :, -taken[last].shape[2] :])
 
 
 @torch.no_grad()
@@ -46,7 +62,9 @@ def test_the_next_value_of_the_buffers_next_action_is_the_next_steps_value(scene
 def test_an_agents_value_sends_gradients_only_to_its_own_action(scene):
     critic, batch, taken = scene
     own = [action.clone().requires_grad_() for action in taken]
-    critic.own_values(critic.values(batch, taken)[1], taken, own)[:, :, -1].sum().backward()
+    critic.own_values(
+        critic.values(batch, taken)[1], taken, {index: own[index] for index in critic.plan.groups}
+    )[:, :, -1].sum().backward()
     assert own[-1].grad[:, :, -1].any()
     assert not own[-1].grad[:, :, 0].any()
     assert all(parameter.grad is None and parameter.requires_grad for parameter in critic.parameters())

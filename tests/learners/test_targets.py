@@ -7,9 +7,10 @@ import torch
 from gymnasium.spaces import Discrete
 
 from marl_runtime.learners.off_policy.actor_critic import ActorCritic
+from marl_runtime.learners.off_policy.batches import EVERY
 from marl_runtime.learners.on_policy.ppo import PPO
-from tests.harness import LEARNING, Harness
-from tests.tasks import Cues, OneStep, Work, numbers
+from tests.harness import LEARNING, ON_POLICY, Harness
+from tests.tasks import Cues, OneStep, Task, numbers
 
 PLAIN = {"hidden": [1], "activation": "relu", "gamma": 0.9, "normalize_obs": False, "normalize_values": False}
 PLAIN |= {"normalize_rewards": False, "bootstrap_time_limits": True, "bound_values": False, "agent_id": False}
@@ -20,13 +21,14 @@ def pass_input_through(network):
     """The value is the sum of the inputs, whatever the action. A GRU with no weights leaves only its skip."""
     for name, parameter in network.named_parameters():
         carries = name.endswith("weight") and "_weight" not in name and "_bias" not in name
+        carries &= "team_model" not in name  # Attention with no weights passes its input on.
         parameter.fill_(float(carries))
         if name.endswith(("hidden_weight.1.bias", "output_weight.1.bias")):  # QMIX's mixer becomes a sum.
             parameter.fill_(1.0)
 
 
 def harness_with_known_values(scenario, algo, steps, **settings):
-    if algo.endswith("ppo"):
+    if algo in ON_POLICY:
         own = {"rollout_length": steps}
     else:
         own = {"updates_per_step": 0, "batch_size": 400, "sequence_length": 4}
@@ -47,25 +49,27 @@ def harness_with_known_values(scenario, algo, steps, **settings):
     return harness
 
 
+def q_targets(learner, batch):
+    return learner.values_and_targets(batch, learner.outputs(learner.policies, batch, EVERY))[1]
+
+
 @torch.no_grad()
 def targets_of(learner):
     """The distinct targets of each value that is fitted."""
     if isinstance(learner, PPO):
-        data = learner._compute_returns()[1][0].data
+        data = learner._compute_returns()[1][0].batches[0]
         targets, loss_mask = data.targets, data.loss_mask
     else:
         batch, _ = learner.sample()
         if isinstance(learner, ActorCritic):
-            following = [
-                learner.sample_actions(index, batch, False)[1] for index in range(len(learner.groups))
-            ]
+            following = learner.sample_actions(batch, False)[1]
             taken = [g.policy.head.encode(a) for g, a in zip(learner.groups, batch.actions, strict=True)]
             targets, loss_mask = (
-                learner.critic_targets(learner.critics[0], batch, taken, following),
+                learner.critic_targets(batch, taken, following)[0][0],
                 batch.backup.fitted.expand_as(batch.acted),
             )
         else:
-            targets, loss_mask = learner.values_and_targets(batch)[1], batch.backup.fitted
+            targets, loss_mask = q_targets(learner, batch), batch.backup.fitted
     columns = zip(targets.flatten(0, 1).t(), loss_mask.flatten(0, 1).t(), strict=True)
     return [sorted({round(x, 3) for x in column[rows].tolist()}) for column, rows in columns]
 
@@ -81,7 +85,7 @@ def test_a_time_limit_is_not_an_end(algo, terminated, truncated, bootstrap, expe
     assert targets_of(harness.learner) == [[expected]]
 
 
-class Unequal(Work):
+class Unequal(Task):
     """Equal spaces and unequal pay. Each agent sees 1, 2, then 3; the poor one dies on the first step."""
 
     length, ends_by_time_limit = 2, True
@@ -142,10 +146,10 @@ def test_exploration_reaches_neither_targets_nor_evaluation(algo):
     assert wild.train_and_score() == calm.train_and_score()
     assert not torch.equal(*(each.learner.replay._actions.fields[1] for each in (wild, calm)))
     batch, _ = wild.learner.sample()
-    assert torch.equal(wild.learner.values_and_targets(batch)[1], calm.learner.values_and_targets(batch)[1])
+    assert torch.equal(q_targets(wild.learner, batch), q_targets(calm.learner, batch))
 
 
-class Stairs(Work):
+class Stairs(Task):
     """Sees 1, 2, 3 and then 4, and is paid 1, 10 and 100."""
 
     length, ends_by_time_limit = 3, True

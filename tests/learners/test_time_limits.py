@@ -7,10 +7,10 @@ import pytest
 from gymnasium.spaces import Discrete, MultiBinary
 
 from tests.harness import Harness
-from tests.tasks import Work, numbers
+from tests.tasks import Task, numbers
 
 
-class Timed(Work):
+class Timed(Task):
     """One agent sees `show(t, rng)`, and the other only noise."""
 
     length, ends_by_time_limit = 4, True

@@ -98,6 +98,7 @@ def test_a_recipe_takes_nothing_from_the_tuned_defaults(name, monkeypatch):
     line, algorithm = f"--algorithm_name {name}", ALGORITHMS[OUR_NAMES[name]]
     expected = plan_of(line)
     not_in_a_recipe = {"team", "init_from", "source_agent", "encoder", "common_reward", "critic_actions"}
+    not_in_a_recipe |= {"model", "neighbours", "critic", "mixer"}
     # Any of these values that reached an agent would be refused.
     spoilt = dict.fromkeys(algorithm.settings.model_fields.keys() - not_in_a_recipe, object())
     paper = preset_values("paper", algorithm, recurrent=False)

@@ -22,7 +22,7 @@ def seeded():
 
 def test_a_multi_part_action_has_one_log_probability_a_row():
     head, logits = ActionHead(MultiDiscrete([5, 10]), "gaussian"), torch.zeros(7, 15)
-    action, drawn_log_prob = head.sample_scored(logits)
+    drawn_log_prob = head.log_prob(logits, action := head.sample(logits))
     log_prob, entropy = head.score(logits, action)
     assert log_prob.tolist() == drawn_log_prob.tolist() == pytest.approx([-3.912] * 7, abs=1e-3)
     assert entropy.tolist() == pytest.approx([3.912] * 7, abs=1e-3)

@@ -37,7 +37,7 @@ def test_byte_images_shrink_as_torch_would_shrink_them():
 
 def test_joined_inputs_have_one_row_with_every_agents_observation():
     sources = [Source(Box(-9, 9, (1,)), 2), Source(Box(-9, 9, (3,)), 1)]
-    inputs = Inputs(sources, NetworkSettings(normalize_obs=False), joined=True)
+    inputs = Inputs(sources, NetworkSettings(normalize_obs=False), central=True, own=None)
     assert inputs([[torch.tensor([[[1.0], [2.0]]])], [torch.tensor([[[3.0, 4.0, 5.0]]])]]).tolist() == [
         [[1, 2, 3, 4, 5]]
     ]

@@ -14,7 +14,7 @@ from marl_runtime.config.plan import make_env, make_plan
 from marl_runtime.config.resolving import matching_agents
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.errors import UsageError
-from marl_runtime.learners.registry import AGENT_KEYS, ALGORITHMS, algorithm_name
+from marl_runtime.learners.registry import algorithm_name, built_in_settings, find_algorithm
 
 Layer = dict[str, Any]
 # The command itself acts on these, so no setting comes from them.
@@ -83,7 +83,7 @@ def _flag_layers(recipe: Recipe, algorithms: Mapping[str, str]) -> tuple[Layer, 
     typed: Layer = {"agents": {agent: {} for agent in algorithms}}
     for key, value in recipe.values.items():
         layer = typed if recipe.typed_sources(key) else defaults
-        if key not in AGENT_KEYS:
+        if key not in built_in_settings():
             assign(layer, key, value)
             continue
         for agent, algorithm in algorithms.items():
@@ -93,7 +93,7 @@ def _flag_layers(recipe: Recipe, algorithms: Mapping[str, str]) -> tuple[Layer, 
 
 
 def _has(algorithm: str, key: str) -> bool:
-    return key in ALGORITHMS[algorithm].settings.model_fields
+    return key in find_algorithm(algorithm).settings.model_fields
 
 
 def _check_agent_count(recipe: Recipe, spec: EnvSpec) -> None:
@@ -122,7 +122,7 @@ def _warn_of_idle_flags(recipe: Recipe, algorithms: set[str]) -> None:
     flags, used = recipe.flags, {*_NOT_SETTINGS, "num_agents"}
     untaken: set[str] = set()
     for key, sources in recipe.sources.items():
-        is_taken = key not in AGENT_KEYS or any(_has(algorithm, key) for algorithm in algorithms)
+        is_taken = key not in built_in_settings() or any(_has(algorithm, key) for algorithm in algorithms)
         (used if is_taken else untaken).update(sources)
     for name in flags.typed:
         if name in used:

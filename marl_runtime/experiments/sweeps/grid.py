@@ -16,13 +16,13 @@ from marl_runtime.config.overrides import assign
 from marl_runtime.errors import UsageError
 from marl_runtime.experiments.outputs import file_names
 from marl_runtime.experiments.saved_runs import value_text
-from marl_runtime.learners.registry import AGENT_KEYS, algorithm_name
+from marl_runtime.learners.registry import algorithm_name, built_in_settings
 from marl_runtime.runs.origins import OPTION_TABLES
 
 Key = tuple[str, ...]
 
 MOST_RUNS = 10_000
-_SETTINGS = {*RunSettings.model_fields, *AGENT_KEYS, "agents"}
+_RUN_KEYS = {*RunSettings.model_fields, "agents"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _choices(key: Key, values: list[Any]) -> list[_Choice]:
     choices: dict[str, _Choice] = {}
     for value in values:
         read = with_literals(value)
-        if len(key) == 1 and key[0] not in _SETTINGS and isinstance(value, dict):
+        if len(key) == 1 and isinstance(value, dict) and key[0] not in (*_RUN_KEYS, *built_in_settings()):
             layer = {inner: setting for inner, setting in value.items() if inner != "name"}
             text = f"{key[0]}={value_text(value['name'])}" if "name" in value else value_text(read)
         else:

@@ -3,27 +3,31 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from marl_runtime.buffers.columns import by_column
+from marl_runtime.buffers.extra_fields import ExtraFields
 from marl_runtime.buffers.frames import FrameReader, Observed, Sources
 from marl_runtime.buffers.replay import Actions, Layout, Replay, Sample
 from marl_runtime.buffers.storage import map_tensors, require_memory
 from marl_runtime.buffers.transitions import Events
-from marl_runtime.envs.contract import AgentID, Frame, Step
+from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
 from marl_runtime.envs.trees import Tree
+from marl_runtime.errors import UsageError
 from marl_runtime.learners.actors import Actors
 from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.group import Group
+from marl_runtime.learners.joint_policy import JointPolicy, PolicyInput, PolicyOutput, joint_policies
 from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.off_policy.batches import Batch, make_batch
 from marl_runtime.learners.optimiser import Optimiser, Target
 from marl_runtime.learners.settings import ReplaySettings
-from marl_runtime.networks.policy import Policy
 
 _AUTO_CAPACITY, _AUTO_BYTES = 200_000, 2**30
 _UNIT_BYTES, _RECURRENT_UNIT_BYTES = 16, 64
@@ -33,9 +37,17 @@ _TRACKED_AT_ONCE = 16  # Once there are statistics, adding each frame by itself 
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
 
 
+def require_simultaneous(settings: ReplaySettings, spec: EnvSpec) -> None:
+    """A value of the joint action has no meaning where agents take turns."""
+    if spec.turn_based:
+        raise UsageError(
+            f"{settings.algo} needs simultaneous actions, but {spec.name} is turn-based. "
+            "Use mappo, ippo, happo, iql, iddpg or isac, with or without an r in front."
+        )
+
+
 class OffPolicy(Learner, Generic[ReplaySettingsT]):
-    MIXES = False
-    """The learner fits one value for the whole team."""
+    Settings: ClassVar[type[ReplaySettings]] = ReplaySettings
 
     def __init__(
         self,
@@ -47,19 +59,28 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         td_lambda: float = 0.0,
     ) -> None:
         """`central` is as for `Objective`."""
-        super().__init__(context)
-        self.groups, self.reader, self.settings = groups, reader, groups[0].settings
+        super().__init__(groups, context)
+        self.reader, self.settings = reader, groups[0].settings
         self.actors = Actors(groups, reader, context)
-        self._n_step, self._td_lambda, self._is_central = n_step, td_lambda, any(central)
+        self._n_step, self._td_lambda, self._is_central = (
+            n_step,
+            td_lambda,
+            any(central) or bool(groups[0].team_model),
+        )
         self._is_recurrent = any(group.settings.recurrent for group in groups)
         as_one = self.MIXES or (self.settings.common_reward and all(central))
         self.objective = Objective(groups, reader, context, central, as_one)
         self.replay = self._make_replay(self.settings.buffer_size)
-        self.optimisers = [Optimiser(group.policy, group.settings) for group in groups]
+        self.policies = self.actors.joint_policies
+        self.optimisers = [self.make_optimiser(group.policy, group.settings) for group in groups]
+        """One for each policy, and then one for the team model if there is one."""
+        if team_model := groups[0].team_model:
+            self.optimisers.append(self.make_optimiser(team_model, self.settings))
         self.targets: list[Target] = []
         """Every target network; `soft_update_targets` moves them."""
         self.parts |= {"actors": self.actors, "replay": self.replay, "objective": self.objective}
         self.parts |= {f"policy {index}": part for index, part in enumerate(self.optimisers)}
+        self._extra = self._make_extra_fields()
         self._tracks = any(group.settings.normalize_obs for group in groups)
         self._taken: tuple[Frame, Observed, tuple[Tensor, ...]]
         self._others_actions: Sources = ()
@@ -83,23 +104,40 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self.targets.append(target)
         return target.network
 
-    def add_policy_targets(self) -> list[Policy]:
-        pairs = zip(self.groups, self.optimisers, strict=True)
-        return [self.add_target(group.policy, optimiser) for group, optimiser in pairs]
+    def add_policy_targets(self) -> list[JointPolicy]:
+        copies = [self.add_target(optimiser.network, optimiser) for optimiser in self.optimisers]
+        team_model = copies[-1] if self.groups[0].team_model else None
+        pairs = zip(self.groups, copies, strict=False)
+        groups = [replace(group, network=copy, team_model=team_model) for group, copy in pairs]
+        return joint_policies(groups, self.context.spec.agents)
 
     def soft_update_targets(self, policy_updates: int) -> None:
         if policy_updates % self.settings.target_interval == 0:
             for target in self.targets:
-                target.soft_update(self.settings.tau)
+                target.soft_update(self.now(self.settings.tau))
 
-    def outputs(self, index: int, policy: Policy, batch: Batch, frames: slice) -> Tensor:
-        """What `policy` outputs for group `index` on some of a batch's frames."""
-        run = slice(frames.stop) if policy.settings.recurrent else frames
-        obs, mask = map_tensors(
-            lambda x: x[run], (batch.observed.sources[index], batch.observed.masks[index])
-        )
-        outputs, _ = policy(obs, mask, batch.history(run, self.reader.columns[index]))
-        return outputs if run == frames else outputs[frames.start :]
+    def outputs(self, policies: Sequence[JointPolicy], batch: Batch, frames: slice) -> list[PolicyOutput]:
+        """What each group of `policies`, the trained ones or their targets, gives on some of the frames."""
+        found: list[PolicyOutput] = []
+        for joint in policies:
+            run = slice(frames.stop) if joint.recurrent else frames
+            outputs = joint([self._policy_input(index, batch, run) for index in joint.indices])
+            found += (
+                outputs if run == frames else map_tensors(itemgetter(slice(frames.start, None)), (*outputs,))
+            )
+        return found
+
+    def _policy_input(self, index: int, batch: Batch, run: slice) -> PolicyInput:
+        observed, columns = batch.observed, self.reader.columns[index]
+        obs, mask = map_tensors(itemgetter(run), (observed.sources[index], observed.masks[index]))
+        return PolicyInput(obs, mask, batch.history(run, columns), observed.alive[run, :, columns])
+
+    def loss_mask(self, group: Group, batch: Batch) -> Tensor:
+        """Bool (T, B, A): the group's part of `batch.loss_mask`."""
+        return batch.loss_mask[..., self.reader.columns[self.index_of(group)]]
+
+    def index_of(self, group: Group) -> int:
+        return next(index for index, other in enumerate(self.groups) if other is group)
 
     def log_values(self, values: Tensor, batch: Batch, slack: Tensor | float = 0.0) -> None:
         """Of the buffer's actions, (T, B, C), in scaled units."""
@@ -116,16 +154,19 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
 
     @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
-        observed, actions = self.reader.read(frame), []
-        for group, outputs in zip(self.groups, self.actors.outputs(observed), strict=True):
-            at_random = torch.rand(*outputs.shape[:2], 1).numpy() < self.epsilon(group.settings)
-            count, head = np.count_nonzero(at_random), group.policy.head
-            action = head.uniform(outputs) if count == at_random.size else self.explore(group, outputs)
-            if 0 < count < at_random.size:
-                action = torch.where(self.reader.tensor(at_random), head.uniform(outputs), action)
-            actions.append(action)
+        observed = self.reader.read(frame)
+        _, actions = self.actors.act(observed, self._choose)
         self._taken = frame, observed, tuple(actions)
         return self.actors.for_env(actions)
+
+    def _choose(self, index: int, outputs: Tensor) -> Tensor:
+        group = self.groups[index]
+        at_random = torch.rand(*outputs.shape[:2], 1).numpy() < self.epsilon(group.settings)
+        count, head = np.count_nonzero(at_random), group.policy.head
+        action = head.uniform(outputs) if count == at_random.size else self.explore(group, outputs)
+        if 0 < count < at_random.size:
+            action = torch.where(self.reader.tensor(at_random), head.uniform(outputs), action)
+        return action
 
     def epsilon(self, settings: ReplaySettings) -> float:
         if self.steps < settings.warmup_steps:
@@ -149,6 +190,8 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         events = self._events(frame, step, present)
         lived = events.acted | self.settings.common_reward
         self.objective.scaler.age(lived[None], events.terminated[None], events.truncated[None])
+        extra = [self.extra_fields(group, step) for group in self.groups]
+        self._extra.write(self.replay.windows.current_slots, len(step.ended), extra)
         taken = Actions(actions, self._others_actions)
         self.replay.add(taken, events, reached, step.ended, reader.read(step.current))
         self.actors.forget_ended(step)
@@ -185,6 +228,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         """An automatic capacity follows from how steps are stored, so the ring keeps the one that it had."""
         if self.settings.buffer_size == "auto" and state["capacity"] != self.replay.capacity:
             self.parts["replay"] = self.replay = self._make_replay(state["capacity"])
+            self._extra = self._make_extra_fields()
         super().load_state_dict(state)
 
     def sample(self) -> tuple[Batch, Sample]:
@@ -192,6 +236,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         count = math.ceil(settings.batch_size / self.replay.windows.usual_length)
         sample = self.replay.sample(count, self._n_step, self._is_central, self._is_recurrent)
         batch = make_batch(sample, self.objective, self.reader, self._td_lambda, self.context.spec.turn_based)
+        batch = batch._replace(extra=map_tensors(itemgetter(sample.slots), self._extra.fields))
         if settings.prioritized:
             beta = settings.priority_beta + self.progress * (1 - settings.priority_beta)
             weights = (sample.drawn.priorities.min() / sample.drawn.priorities) ** beta
@@ -224,6 +269,11 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         length = int(min(settings.sequence_length, limit)) if self._is_recurrent or self._td_lambda else 1
         shape = self.context.num_envs, length, settings.burn_in if self._is_recurrent else 0
         return Replay(layout, capacity, *shape, settings.gamma, settings.common_reward)
+
+    def _make_extra_fields(self) -> ExtraFields:
+        sizes = [len(group.agents) for group in self.groups]
+        self.parts["extra fields"] = extra = ExtraFields((self.replay.capacity,), sizes, self.context.device)
+        return extra
 
     def _require_room_for_batch(self, step_bytes: int) -> None:
         """An update holds its steps, what they reached, and each hidden unit in several passes."""

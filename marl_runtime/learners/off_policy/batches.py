@@ -10,6 +10,7 @@ from marl_runtime.buffers.frames import FrameReader, Observed
 from marl_runtime.buffers.replay import Sample
 from marl_runtime.buffers.returns import lambda_returns
 from marl_runtime.buffers.transitions import CONTINUES, TERMINATED, TRUNCATED, TRUNCATED_WHILE_AWAY
+from marl_runtime.learners.losses import mean_weights, weighted_sum
 from marl_runtime.learners.objective import Objective
 from marl_runtime.networks.recurrent import History
 from marl_runtime.networks.running_mean_std import RunningMeanStd
@@ -62,6 +63,12 @@ class Batch(NamedTuple):
     advance: Tensor | None
     importance: Tensor | float = 1.0
     """(B, 1) under prioritised replay."""
+    extra: tuple[dict[str, Tensor], ...] = ()
+    """Each group's extra fields, (T, B, A, ...)."""
+
+    def mean(self, rows: Tensor, loss_mask: Tensor) -> Tensor:
+        """The mean of `rows` where `loss_mask`."""
+        return weighted_sum(rows, mean_weights(loss_mask))
 
     def history(self, frames: slice, columns: slice) -> History:
         advance = None if self.advance is None else self.advance[frames, :, columns]
@@ -108,8 +115,9 @@ class ValueScale(nn.Module):
         super().__init__()
         self._normalize, self.values = normalize, RunningMeanStd(width)
 
-    def real(self, outputs: Tensor) -> Tensor:
-        return self.values.restore(outputs) if self._normalize else outputs
+    def real(self, outputs: Tensor, columns: slice = EVERY) -> Tensor:
+        mean, std = self.values.mean, self.values.std
+        return torch.addcmul(mean[columns], outputs, std[columns]) if self._normalize else outputs
 
     def forward(self, targets: Tensor, fitted: Tensor) -> Tensor:
         """What the outputs should be."""

@@ -34,10 +34,10 @@ class QCritic(nn.Module):
     def __init__(self, plan: CriticPlan, groups: Sequence[Group], twin: str) -> None:
         super().__init__()
         self.plan = plan
-        self._read_groups = list(range(len(groups))) if plan.joined else plan.members
+        self._read_groups = list(range(len(groups))) if plan.central else plan.groups
         actions = [(len(groups[i].agents), groups[i].policy.head.encoded_width) for i in self._read_groups]
         self._networks = [
-            QNetwork(plan.make_inputs(), actions, plan.agents, 2 if twin == "heads" else 1, plan.network)
+            QNetwork(plan.make_inputs(), actions, plan.served, 2 if twin == "heads" else 1, plan.network)
             for _ in range(2 if twin == "networks" else 1)
         ]
         self.networks = nn.ModuleList(self._networks)
@@ -76,8 +76,8 @@ class QCritic(nn.Module):
             )
         return concatenate(values).amin(-1)
 
-    def own_values(self, traces: list[Trace], others: list[Tensor], own: list[Tensor]) -> Tensor:
-        """Each agent's value when it alone swaps its action in `others` for that in `own`.
+    def own_values(self, traces: list[Trace], others: list[Tensor], own: dict[int, Tensor]) -> Tensor:
+        """The value of each agent of `own`'s groups when it alone swaps its action in `others` for that.
 
         (T, B, agents, twins), from as many networks as there are traces. Gradients reach only `own`.
         """
@@ -85,13 +85,10 @@ class QCritic(nn.Module):
             parameter.requires_grad = False
         values = []
         for network, trace in zip(self._networks, traces, strict=False):
-            places = [(self._read_groups.index(member), member) for member in self.plan.members]
+            places = [(self._read_groups.index(index), index) for index in own]
             swaps = concatenate([network.own_shares(place, own[i] - others[i]) for place, i in places], -2)
-            values.append(
-                network.branch_each(
-                    trace.state_share + self._share(network, others) + swaps, trace.hidden_states
-                )
-            )
+            shares = trace.state_share + self._share(network, others) + swaps
+            values.append(network.branch_each(shares, trace.hidden_states, self.plan.outputs_of([*own])))
         for parameter in self._trained:
             parameter.requires_grad = True
         return concatenate(values)

@@ -1,36 +1,40 @@
 """IQL, VDN (Sunehag et al. 2018) and QMIX (Rashid et al. 2018): Q-learning through a mixer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from marl_runtime.buffers.frames import Observed
-from marl_runtime.envs.contract import Step
+from marl_runtime.envs.contract import EnvSpec, Step
 from marl_runtime.learners.base import Context
-from marl_runtime.learners.critic_plans import central_sources, reader_for, resolve_input
+from marl_runtime.learners.critic_plans import central_input, central_sources, reader_for
 from marl_runtime.learners.group import Group
-from marl_runtime.learners.losses import mean_weights, value_error
-from marl_runtime.learners.off_policy.base import OffPolicy
+from marl_runtime.learners.joint_policy import PolicyOutput
+from marl_runtime.learners.losses import Loss, value_error
+from marl_runtime.learners.off_policy.base import OffPolicy, require_simultaneous
 from marl_runtime.learners.off_policy.batches import EVERY, NEXT, NOW, Batch, ValueScale
-from marl_runtime.learners.optimiser import Optimiser, joint_gradient
+from marl_runtime.learners.optimiser import joint_gradient
 from marl_runtime.learners.settings import QMixSettings, QSettings
 from marl_runtime.learners.sides import SideWatch
 from marl_runtime.networks.inputs import Inputs
 from marl_runtime.networks.layers import concatenate
-from marl_runtime.networks.mixers import MonotonicMixer
+from marl_runtime.networks.mixers import StateMixer
 
 
 class IQL(OffPolicy[QSettings]):
     """Each agent fits its own value to its own reward."""
 
+    Settings = QSettings
     HEAD = "values"
-    MIXER_INPUTS: tuple[str, ...] = ()
+    READS_STATE = False
 
     def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
-        reader, settings = reader_for(groups, self.MIXER_INPUTS, context), groups[0].settings
+        reader = reader_for(groups, [central_input("auto", context.spec)] * self.READS_STATE, context)
+        settings = groups[0].settings
         super().__init__(groups, context, reader, [self.MIXES] * len(groups), td_lambda=settings.td_lambda)
-        self._target_policies = self.add_policy_targets()
+        self.target_policies = self.add_policy_targets()
         self.parts["scales"] = self._scale = ValueScale(1, settings.normalize_values).to(context.device)
 
     def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
@@ -40,46 +44,55 @@ class IQL(OffPolicy[QSettings]):
     def explore(self, group: Group[QSettings], outputs: Tensor) -> Tensor:
         return group.policy.head.greedy(outputs)
 
-    def values_and_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        chosen, best = [], []
-        for index, group in enumerate(self.groups):
-            head, outputs = group.policy.head, self.outputs(index, group.policy, batch, EVERY)
-            chosen.append(head.value_of(outputs[NOW], batch.actions[index]))
-            with torch.no_grad():
-                slow = self.outputs(index, self._target_policies[index], batch, NEXT)
-                best.append(
-                    head.value_of(slow, head.greedy(outputs[NEXT] if self.settings.double_q else slow))
-                )
+    def q_loss(self, batch: Batch, outputs: list[PolicyOutput], values: Tensor, targets: Tensor) -> Loss:
+        """`outputs` are each group's in all T + 1 frames. `values` are those of the actions taken, mixed."""
+        errors = value_error(values, targets, self.settings.huber_delta)
+        loss = batch.mean(errors * batch.importance, batch.backup.fitted)
+        return loss, {"q_loss": loss}
+
+    def values_and_targets(self, batch: Batch, outputs: list[PolicyOutput]) -> tuple[Tensor, Tensor]:
+        heads, trained = [group.policy.head for group in self.groups], [x.outputs for x in outputs]
+        rows = zip(heads, trained, batch.actions, strict=True)
+        chosen = [head.value_of(own[NOW], action) for head, own, action in rows]
         values = self.mix(concatenate(chosen) * batch.loss_mask, batch, target=False)
         with torch.no_grad():
+            slow = [x.outputs for x in self.outputs(self.target_policies, batch, NEXT)]
+            rows = zip(
+                heads, slow, [own[NEXT] for own in trained] if self.settings.double_q else slow, strict=True
+            )
+            best = [head.value_of(own, head.greedy(chooser)) for head, own, chooser in rows]
             next_values = self._scale.real(self.mix(concatenate(best) * batch.present, batch, target=True))
             return values, self._scale(batch.backup.targets(next_values), batch.backup.fitted)
 
     def update(self, batch: Batch) -> Tensor:
-        values, targets = self.values_and_targets(batch)
-        loss_mask = batch.backup.fitted
-        weights = mean_weights(loss_mask)
-        loss = (value_error(values, targets, self.settings.huber_delta) * (weights * batch.importance)).sum()
+        outputs, fitted = self.outputs(self.policies, batch, EVERY), batch.backup.fitted
+        values, targets = self.values_and_targets(batch, outputs)
+        loss, logs = self.q_loss(batch, outputs, values, targets)
         gradients = joint_gradient(self.optimisers, loss)
         norm = torch.linalg.vector_norm(torch.cat(gradients))
         for optimiser, gradient in zip(self.optimisers, gradients, strict=True):
-            optimiser.step(gradient, self.progress, norm)
+            optimiser.step(gradient, norm)
         self.soft_update_targets(self.updates)
         values = values.detach()
         self.log_values(self._scale.real(values), batch)
         for group in self.groups:
-            self.log(group, q_loss=loss.detach(), q_grad_norm=norm)
-        return ((values - targets).abs() * loss_mask).sum(-1) / loss_mask.sum(-1).clamp(min=1)
+            self.log(group, **logs, q_grad_norm=norm)
+        return ((values - targets).abs() * fitted).sum(-1) / fitted.sum(-1).clamp(min=1)
 
 
 class VDN(IQL):
     """The sum of the agents' values is fitted to their mean reward, until the last of them has ended."""
 
-    MIXES = True
+    MIXES = WHOLE_TEAM = True
 
     def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
         super().__init__(groups, context)
         self.parts["sides"] = self._sides = SideWatch(self.reader.agents, context.num_envs)
+
+    @classmethod
+    def check(cls, settings: Any, spec: EnvSpec) -> None:
+        require_simultaneous(settings, spec)
+        super().check(settings, spec)
 
     def observe(self, step: Step) -> None:
         self._sides.warn_if_opposed(step)
@@ -92,25 +105,23 @@ class VDN(IQL):
 class QMIX(VDN):
     """As VDN, with a learned mixer that reads the state."""
 
-    MIXER_INPUTS = ("auto",)
+    Settings = QMixSettings
+    READS_STATE = True
 
     def __init__(self, groups: Sequence[Group[QSettings]], context: Context) -> None:
         super().__init__(groups, context)
-        settings = self.settings
-        assert isinstance(settings, QMixSettings)
-        self._sources = central_sources(resolve_input("auto", context.spec), groups, self.reader)
-        inputs = Inputs(list(self._sources.values()), settings, joined=True)
-        shape = len(self.reader.agents), settings.mixer_width, settings.hypernet_hidden
-        self._mixer = MonotonicMixer(inputs, *shape, settings.init, bool(settings.normalize_obs)).to(
-            context.device
-        )
-        self.parts["mixer"] = optimiser = Optimiser(self._mixer, settings, max(g.settings.lr for g in groups))
+        settings, agents = self.settings, len(self.reader.agents)
+        self._sources = central_sources(central_input("auto", context.spec), groups, self.reader)
+        self._mixer = StateMixer(Inputs([*self._sources.values()], settings, True, None), agents, settings)
+        lr = max((group.settings.lr for group in groups), key=self.now)
+        self.parts["mixer"] = optimiser = self.make_optimiser(self._mixer, settings, lr)
         self.optimisers.append(optimiser)
         self._target_mixer: nn.Module = self.add_target(self._mixer, optimiser)
 
     def mix(self, values: Tensor, batch: Batch, target: bool) -> Tensor:
         mixer, frames = (self._target_mixer, NEXT) if target else (self._mixer, NOW)
-        return mixer(values, [[leaf[frames] for leaf in batch.observed.sources[i]] for i in self._sources])
+        sources = [[leaf[frames] for leaf in batch.observed.sources[index]] for index in self._sources]
+        return mixer(values, sources, batch.present if target else batch.acted)
 
     def track(self, observed: Observed) -> None:
         super().track(observed)

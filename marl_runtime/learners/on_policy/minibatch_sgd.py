@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from marl_runtime.buffers.storage import map_tensors, tensors_of
-from marl_runtime.learners.losses import mean_weights
+from marl_runtime.learners.losses import Loss, mean_weights
 from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.thread_pool import ThreadPool, Work
 
@@ -31,21 +31,21 @@ _LEAST_SIZE_FOR_THREADS = 150_000  # In smaller shards, threads mostly wait for 
 @dataclass(frozen=True)
 class SGDTask:
     optimiser: Optimiser
-    data: Any
-    """A named tuple of tensors (L, C, ...): C chunks of L steps. It has a `loss_mask`."""
-    loss: Callable[[Any, Tensor], tuple[Tensor, Tensor]]
-    """From a shard of the data and its rows' weights: the loss, and a vector of weighted sums to log."""
+    batches: tuple[Any, ...]
+    """Named tuples of tensors (L, C, ...): C chunks of L steps. Each has a `loss_mask`, and `weights`."""
+    loss: Callable[..., Loss]
+    """From a shard of each batch, with weights that make a mean of its rows."""
     hidden_size: int
     """Hidden units that one step of one chunk passes through."""
 
     @property
     def chunks(self) -> int:
-        return self.data.loss_mask.shape[1]
+        return self.batches[0].loss_mask.shape[1]
 
     @property
     def chunk_size(self) -> float:
-        inputs = sum(tensor.numel() for tensor in tensors_of(self.data)) / self.chunks
-        return inputs + self.hidden_size * len(self.data.loss_mask)
+        inputs = sum(tensor.numel() for tensor in tensors_of(self.batches)) / self.chunks
+        return inputs + self.hidden_size * len(self.batches[0].loss_mask)
 
 
 def shard_size(optimiser: Optimiser) -> int:
@@ -57,47 +57,57 @@ def shard_size(optimiser: Optimiser) -> int:
 class _Descent:
     """One task's way through its minibatches. The thread that ends the last shard takes the step."""
 
-    def __init__(self, task: SGDTask, epochs: int, minibatches: int, progress: float) -> None:
-        self._task, self._progress = task, progress
+    def __init__(self, task: SGDTask, epochs: int, minibatches: int) -> None:
+        self._task = task
         self._minibatches: deque[Tensor | None] = deque([None] * epochs if minibatches == 1 else [])
         for _ in range(epochs if minibatches > 1 else 0):
-            order = torch.randperm(task.chunks, device=task.data.loss_mask.device)
+            order = torch.randperm(task.chunks, device=task.optimiser.weights.device)
             self._minibatches += order.tensor_split(min(minibatches, task.chunks))
         chunks = math.ceil(task.chunks / minibatches)
         self._shards = min(
             math.ceil(chunks * task.chunk_size / shard_size(task.optimiser)), max(chunks - 1, 1)
         )
         self.shard_size = chunks * task.chunk_size / self._shards
-        self.logs: list[Tensor] = []
+        self._names: list[str] = []
+        self._logs: list[Tensor] = []
         self._lock = threading.Lock()
+
+    def mean_logs(self) -> dict[str, Tensor]:
+        return dict(zip([*self._names, "grad_norm"], torch.stack(self._logs).mean(0), strict=True))
 
     def next_shards(self) -> list[Work]:
         """The shards of the next minibatch; none at the end."""
         if not self._minibatches:
             return []
-        chunks, loss_mask = self._minibatches.popleft(), self._task.data.loss_mask
-        total = (loss_mask if chunks is None else loss_mask.index_select(1, chunks)).sum()
+        chunks, masks = self._minibatches.popleft(), (batch.loss_mask for batch in self._task.batches)
+        totals = [(mask if chunks is None else mask.index_select(1, chunks)).sum() for mask in masks]
         self._results: dict[int, tuple[Tensor, Tensor]] = {}
-        return [partial(self._differentiate, shard, chunks, total) for shard in range(self._shards)]
+        return [partial(self._differentiate, shard, chunks, totals) for shard in range(self._shards)]
 
-    def _differentiate(self, shard: int, chunks: Tensor | None, total: Tensor) -> list[Work]:
+    def _differentiate(self, shard: int, chunks: Tensor | None, totals: list[Tensor]) -> list[Work]:
+        """A shard's loss is a mean over that shard, so a plain `mean()` in a user's loss is right too."""
         task, count = self._task, self._task.chunks if chunks is None else len(chunks)
         part = slice(count * shard // self._shards, count * (shard + 1) // self._shards)
+        share = (part.stop - part.start) / count
         if chunks is None:
-            data = map_tensors(lambda x: x[:, part], task.data)
+            batches = map_tensors(lambda x: x[:, part], task.batches)
         else:
-            data = map_tensors(partial(_select_chunks, chunks=chunks[part]), task.data)
+            batches = map_tensors(partial(_select_chunks, chunks=chunks[part]), task.batches)
+        weights = (mean_weights(x.loss_mask, total) / share for x, total in zip(batches, totals, strict=True))
         with torch.enable_grad():
-            loss, logged = task.loss(data, mean_weights(data.loss_mask, total))
-        result = task.optimiser.gradient(loss), logged.detach()
+            loss, logs = task.loss(
+                *(x._replace(weights=own) for x, own in zip(batches, weights, strict=True))
+            )
+            loss = loss * share
+        result = task.optimiser.gradient(loss), torch.stack([*logs.values()]).detach() * share
         with self._lock:
-            self._results[shard] = result
+            self._results[shard], self._names = result, [*logs]
             if len(self._results) < self._shards:
                 return []
         gradient, logged = (
             reduce(add, parts) for parts in zip(*map(self._results.get, range(self._shards)), strict=True)
         )
-        self.logs.append(torch.cat([logged, task.optimiser.step(gradient, self._progress)[None]]))
+        self._logs.append(torch.cat([logged, task.optimiser.step(gradient)[None]]))
         return self.next_shards()
 
 
@@ -111,13 +121,13 @@ class MinibatchSGD:
         self._epochs, self._minibatches = epochs, minibatches
         self._pool = ThreadPool(threads)
 
-    def fit(self, tasks: Sequence[SGDTask], progress: float) -> list[Tensor]:
-        """For each task, the means over its steps of what its loss logs, and then of its gradient's norm."""
-        descents = [_Descent(task, self._epochs, self._minibatches, progress) for task in tasks]
+    def fit(self, tasks: Sequence[SGDTask]) -> list[dict[str, Tensor]]:
+        """For each task, the means over its steps of what its loss logs, and of its `grad_norm`."""
+        descents = [_Descent(task, self._epochs, self._minibatches) for task in tasks]
         shards = [shard for descent in descents for shard in descent.next_shards()]
         alone = max(descent.shard_size for descent in descents) < _LEAST_SIZE_FOR_THREADS
         self._pool.run(shards, alone)
-        return [torch.stack(descent.logs).mean(0) for descent in descents]
+        return [descent.mean_logs() for descent in descents]
 
     def close(self) -> None:
         self._pool.close()

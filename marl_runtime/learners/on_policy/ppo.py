@@ -1,14 +1,16 @@
 """PPO with central or local critics: MAPPO and IPPO (Yu et al. 2022)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from operator import itemgetter
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from marl_runtime.buffers.extra_fields import ExtraFields
 from marl_runtime.buffers.frames import Observed, Outcome
 from marl_runtime.buffers.rollout import Record, Rollout
 from marl_runtime.buffers.storage import bytes_of, chunked, map_tensors
@@ -16,90 +18,103 @@ from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.learners.actors import Actors
 from marl_runtime.learners.base import Context, Learner
-from marl_runtime.learners.critic_plans import plan_critics, reader_for
+from marl_runtime.learners.critic_plans import critic_input, plan_critics, reader_for
 from marl_runtime.learners.group import Group
-from marl_runtime.learners.losses import clipped_surrogate, standardised
+from marl_runtime.learners.joint_policy import JointPolicy, PolicyOutput
+from marl_runtime.learners.losses import Loss, clipped_surrogate, clipped_value_error, standardised
 from marl_runtime.learners.objective import Objective
+from marl_runtime.learners.on_policy.batches import CriticBatch, PolicyBatch
 from marl_runtime.learners.on_policy.credit import CreditAssigner
 from marl_runtime.learners.on_policy.minibatch_sgd import MinibatchSGD, SGDTask, shard_size
 from marl_runtime.learners.on_policy.value_critic import ValueCritic, agent_ended, kept_before
 from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.settings import PPOSettings
 from marl_runtime.networks.action_parts import Gaussian
-from marl_runtime.networks.recurrent import History
+from marl_runtime.networks.layers import concatenate
 
 _AUTO_STEPS, _AUTO_LEAST_LENGTH, _AUTO_BYTES = 2500, 25, 512 * 2**20
 _AUTO_CHUNK_LENGTH = 125
-_POLICY_LOGS = ("policy_loss", "entropy", "ratio", "kl", "policy_grad_norm")
-_CRITIC_LOGS = ("critic_loss", "critic_grad_norm")
 _LARGEST_LOG_RATIO = 20.0
 
 
-class PolicyData(NamedTuple):
-    obs: tuple[Tensor, ...]
-    mask: Tensor | None
-    hidden_state: Tensor
-    keep: Tensor
-    actions: Tensor
-    log_probs: Tensor
-    advantages: Tensor
-    loss_mask: Tensor
-    """Where the agent acted."""
-
-
-def replay_policy(group: Group, data: PolicyData) -> tuple[Tensor, Tensor, Tensor]:
-    """The policy's outputs and entropy, between them the log of how much likelier the stored actions are
-    now than when they were drawn. That is 0 where nobody acted.
-    """
-    outputs, _ = group.policy(data.obs, data.mask, History(data.hidden_state[0], data.keep, data.loss_mask))
-    log_probs, entropy = group.policy.head.score(outputs, data.actions)
-    return outputs, ((log_probs - data.log_probs) * data.loss_mask).clamp(max=_LARGEST_LOG_RATIO), entropy
-
-
-def policy_loss(
-    group: Group[PPOSettings], progress: float, data: PolicyData, weights: Tensor
-) -> tuple[Tensor, Tensor]:
-    outputs, log_ratio, entropy = replay_policy(group, data)
-    ratio = log_ratio.exp()
-    surrogate = (clipped_surrogate(ratio, data.advantages, group.settings.clip) * weights).sum()
-    entropy = (entropy * weights).sum()
-    with torch.no_grad():
-        kl = ratio - 1 - log_ratio
-        logged = torch.stack([surrogate, entropy, (ratio * weights).sum(), (kl * weights).sum()])
-    bonus = group.settings.entropy_coef * (1 - progress if group.settings.entropy_decay else 1)
-    loss = surrogate - bonus * entropy
-    if group.settings.bound_penalty and isinstance(overshoot := group.policy.head.overshoot(outputs), Tensor):
-        loss = loss + group.settings.bound_penalty * (overshoot * weights).sum()
-    return loss, logged
+def score(group: Group, batch: PolicyBatch, output: PolicyOutput) -> tuple[Tensor, Tensor]:
+    """The log of how much likelier the stored actions are now, 0 where nobody acted; and the entropy."""
+    log_probs, entropy = group.policy.head.score(output.outputs, batch.actions)
+    return ((log_probs - batch.log_probs) * batch.loss_mask).clamp(max=_LARGEST_LOG_RATIO), entropy
 
 
 class PPO(Learner):
-    HEAD = "gaussian"
+    Settings: ClassVar[type[PPOSettings]] = PPOSettings
+    AUTOREGRESSIVE = True
 
     def __init__(self, groups: Sequence[Group[PPOSettings]], context: Context) -> None:
-        super().__init__(context)
-        self.groups, settings = groups, groups[0].settings
-        self.reader = reader_for(groups, [group.settings.critic_input for group in groups], context)
+        super().__init__(groups, context)
+        self.settings = settings = groups[0].settings
+        inputs = [critic_input(group.settings, context.spec) for group in groups]
+        self.reader = reader_for(groups, inputs, context)
         self.actors = Actors(groups, self.reader, context)
+        self.policies = self.actors.joint_policies
         self.rollout = self._make_rollout(settings)
-        self.optimisers = [Optimiser(group.policy, group.settings) for group in groups]
-        for group, optimiser in zip(groups, self.optimisers, strict=True):
-            log_stds: list[Tensor] = [p.log_std for p in group.policy.head.parts if isinstance(p, Gaussian)]
-            optimiser.speed_up(log_stds, group.settings.std_lr_factor)
-        central = [group.settings.critic_input != "own" for group in groups]
-        self.objective = Objective(groups, self.reader, context, central)
+        self.optimisers = [self._policy_optimiser(joint) for joint in self.policies]
+        self.objective = Objective(groups, self.reader, context, [kind != "own" for kind in inputs])
         self.assign_credit = CreditAssigner(self.objective, self.reader, settings)
         self.critics = [
-            ValueCritic(plan, groups[plan.members[0]].settings, context)
+            ValueCritic(plan, groups[plan.groups[0]].settings, self)
             for plan in plan_critics(groups, self.reader, context.spec)
         ]
         self.sgd = MinibatchSGD(settings.epochs, settings.minibatches, context.threads)
-        self.parts |= {"actors": self.actors, "rollout": self.rollout}
+        sizes = [len(group.agents) for group in groups]
+        self._extra = ExtraFields((self.rollout.length, context.num_envs), sizes, context.device)
+        self.parts |= {"actors": self.actors, "rollout": self.rollout, "extra fields": self._extra}
         self.parts |= {"objective": self.objective, "credit": self.assign_credit}
         self.parts |= {f"policy {index}": part for index, part in enumerate(self.optimisers)}
         self.parts |= {f"critic {index}": part for index, part in enumerate(self.critics)}
         self._taken: tuple[Observed, tuple[Tensor, ...], tuple[Tensor, ...]]
         self._frame: Frame
+
+    def policy_loss(self, group: Group[PPOSettings], batch: PolicyBatch, output: PolicyOutput) -> Loss:
+        settings, (log_ratio, entropy) = group.settings, score(group, batch, output)
+        ratio = log_ratio.exp()
+        surrogate = batch.mean(self.surrogate(settings, ratio, batch.advantages))
+        entropy = batch.mean(entropy)
+        loss = surrogate - self.now(settings.entropy_coef, settings.entropy_decay) * entropy
+        if settings.bound_penalty and isinstance(over := group.policy.head.overshoot(output.outputs), Tensor):
+            loss = loss + self.now(settings.bound_penalty) * batch.mean(over)
+        with torch.no_grad():
+            logs = {"ratio": batch.mean(ratio), "kl": batch.mean(ratio - 1 - log_ratio)}
+        return loss, {"policy_loss": surrogate, "entropy": entropy} | logs
+
+    def surrogate(self, settings: PPOSettings, ratio: Tensor, advantages: Tensor) -> Tensor:
+        return clipped_surrogate(ratio, advantages, self.now(settings.clip))
+
+    def critic_loss(self, batch: CriticBatch, values: Tensor) -> Loss:
+        settings = self.settings
+        errors = clipped_value_error(
+            values, batch.old_values, batch.targets, settings.value_clip, settings.huber_delta
+        )
+        loss = batch.mean(errors)
+        return self.now(settings.value_coef) * loss, {"critic_loss": loss}
+
+    def prepare_advantages(self, advantages: list[Tensor], acted: list[Tensor]) -> list[Tensor]:
+        """From each group's generalised advantages, (T, E, A), to those that its loss reads."""
+        return list(map(standardised, advantages, acted))
+
+    def fit(self, advantages: list[Tensor], critic_tasks: list[SGDTask]) -> None:
+        """Train every network on the rollout."""
+        tasks = [self.policy_task(number, advantages) for number in range(len(self.policies))]
+        self.descend(dict(enumerate(tasks)), critic_tasks)
+
+    def descend(self, policy_tasks: Mapping[int, SGDTask], critic_tasks: Sequence[SGDTask] = ()) -> None:
+        """Run and log the tasks of some of `policies`, by number, and those of all the critics or none."""
+        logs = self.sgd.fit([*policy_tasks.values(), *critic_tasks])
+        for number, own in zip(policy_tasks, logs, strict=False):
+            for group in self.policies[number].groups:
+                self.log(group, policy_grad_norm=own["grad_norm"])
+            self.logged |= {name: x for name, x in own.items() if name != "grad_norm"}
+        for critic, own in zip(self.critics, logs[len(policy_tasks) :], strict=False):
+            norm = own.pop("grad_norm")
+            for index in critic.plan.groups:
+                self.log(self.groups[index], **own, critic_grad_norm=norm)
 
     def forget(self) -> None:
         self.actors.forget_all()
@@ -112,9 +127,10 @@ class PPO(Learner):
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         observed = self.reader.read(frame)
         self.rollout.remember(self.actors.hidden_states)
-        pairs = zip(self.groups, self.actors.outputs(observed), strict=True)
-        actions, log_probs = zip(*(group.policy.head.sample_scored(x) for group, x in pairs), strict=True)
-        self._frame, self._taken = frame, (observed, actions, log_probs)
+        heads = [group.policy.head for group in self.groups]
+        outputs, actions = self.actors.act(observed, lambda index, x: heads[index].sample(x))
+        log_probs = tuple(head.log_prob(*pair) for head, *pair in zip(heads, outputs, actions, strict=True))
+        self._frame, self._taken = frame, (observed, tuple(actions), log_probs)
         return self.actors.for_env(actions)
 
     @torch.no_grad()
@@ -130,6 +146,7 @@ class PPO(Learner):
         outcome = Outcome(
             reader.tensor(rewards), *map(reader.by_agent, (step.terminations, step.truncations))
         )
+        self._extra.write(rollout.filled, len(step.ended), [self.extra_fields(x, step) for x in self.groups])
         rollout.add(Record(*self._taken, outcome, acts_next, env_ended, reader.tensor(team_truncated)))
         self.actors.forget_ended(step)
         if rollout.filled == rollout.length:
@@ -139,11 +156,29 @@ class PPO(Learner):
     def close(self) -> None:
         self.sgd.close()
 
-    def policy_task(self, index: int, advantages: Tensor) -> SGDTask:
-        """The task that fits one group's policy, given its agents' advantages, (T, E, A)."""
-        group, record, columns = self.groups[index], self.rollout.records.fields, self.reader.columns[index]
+    def policy_task(self, number: int, advantages: Sequence[Tensor]) -> SGDTask:
+        """The task that fits one of `policies`, given every group's advantages, (T, E, A)."""
+        joint = self.policies[number]
+        length = self.rollout.chunk_length if joint.recurrent else 1
+        batches = tuple(self._policy_batch(index, advantages[index], length) for index in joint.indices)
+        size = sum(len(group.agents) * sum(group.settings.hidden) for group in joint.groups)
+        return SGDTask(self.optimisers[number], batches, partial(self._joint_loss, joint), size)
+
+    def log_ratios(self, number: int, task: SGDTask) -> Tensor:
+        """Of a policy's task, (T, E, its agents). A few runs of steps at a time, to bound the memory."""
+        joint, num_envs, runs = self.policies[number], self.context.num_envs, []
+        size = num_envs * max(1, int(shard_size(task.optimiser) / (task.chunk_size * num_envs)))
+        for first in range(0, task.chunks, size):
+            batches = map_tensors(itemgetter((slice(None), slice(first, first + size))), task.batches)
+            outputs = joint([batch.policy_input() for batch in batches])
+            scores = map(score, joint.groups, batches, outputs)
+            runs += concatenate([log_ratio for log_ratio, _ in scores]).split(num_envs, 1)
+        return torch.cat(runs)[: self.rollout.length]
+
+    def _policy_batch(self, index: int, advantages: Tensor, length: int) -> PolicyBatch:
+        record, columns = self.rollout.records.fields, self.reader.columns[index]
         hidden_states = self.rollout.hidden_states.fields[index]
-        data = PolicyData(
+        batch = PolicyBatch(
             obs=record.observed.sources[index],
             mask=record.observed.masks[index],
             hidden_state=hidden_states[:0],
@@ -152,34 +187,28 @@ class PPO(Learner):
             log_probs=record.log_probs[index],
             advantages=advantages,
             loss_mask=record.observed.acting[..., columns],
+            extra=self._extra.fields[index],
         )
-        data = map_tensors(partial(chunked, length=self.chunk_length(index)), data)
-        hidden_state = chunked(hidden_states, 1) if group.settings.recurrent else data.actions[..., :0]
-        size = len(group.agents) * sum(group.settings.hidden)
-        return SGDTask(
-            self.optimisers[index],
-            data._replace(hidden_state=hidden_state),
-            partial(policy_loss, group, self.progress),
-            size,
+        batch = map_tensors(partial(chunked, length=length), batch)
+        is_recurrent = self.groups[index].settings.recurrent
+        return batch._replace(
+            hidden_state=chunked(hidden_states, 1) if is_recurrent else batch.actions[..., :0]
         )
 
-    def log_ratios(self, index: int, task: SGDTask) -> Tensor:
-        """Of a policy's task, (T, E, A). A few runs of steps at a time, to bound the memory."""
-        num_envs, runs = self.context.num_envs, []
-        size = num_envs * max(1, int(shard_size(task.optimiser) / (task.chunk_size * num_envs)))
-        for first in range(0, task.chunks, size):
-            data = map_tensors(lambda x, first=first: x[:, first : first + size], task.data)  # type: ignore[misc]
-            runs += replay_policy(self.groups[index], data)[1].split(num_envs, 1)
-        return torch.cat(runs)[: self.rollout.length]
+    def _joint_loss(self, joint: JointPolicy, *batches: PolicyBatch) -> Loss:
+        outputs, losses, logs = joint([batch.policy_input() for batch in batches]), [], dict[str, Tensor]()
+        for group, batch, output in zip(joint.groups, batches, outputs, strict=True):
+            loss, own = self.policy_loss(group, batch, output)
+            losses.append(loss)
+            logs |= {f"{group.name}/{name}": number for name, number in own.items()}
+        return sum(losses[1:], losses[0]), logs
 
-    def chunk_length(self, index: int) -> int:
-        return self.rollout.chunk_length if self.groups[index].settings.recurrent else 1
-
-    def fit(self, advantages: list[Tensor], critic_tasks: list[SGDTask]) -> tuple[list[Tensor], list[Tensor]]:
-        """Train every network. Returns what each policy logged, and what each critic did."""
-        tasks = [self.policy_task(index, each) for index, each in enumerate(advantages)]
-        logs = self.sgd.fit(tasks + critic_tasks, self.progress)
-        return logs[: len(tasks)], logs[len(tasks) :]
+    def _policy_optimiser(self, joint: JointPolicy) -> Optimiser:
+        network, settings = joint.network(), joint.groups[0].settings
+        optimiser = self.make_optimiser(network, settings)
+        log_stds: list[Tensor] = [part.log_std for part in network.modules() if isinstance(part, Gaussian)]
+        optimiser.speed_up(log_stds, settings.std_lr_factor)
+        return optimiser
 
     def _update(self) -> None:
         record, columns = self.rollout.records.fields, self.reader.columns
@@ -188,16 +217,13 @@ class PPO(Learner):
         if not self.updates:
             # The first rollout was played with no statistics, so its actions are scored again with them.
             self._track(acted)
-            for index, log_probs in enumerate(record.log_probs):
-                log_probs += self.log_ratios(index, self.policy_task(index, advantages[index]))
-        policy_logs, critic_logs = self.fit(list(map(standardised, advantages, acted)), critic_tasks)
+            tasks = ((number, self.policy_task(number, advantages)) for number in range(len(self.policies)))
+            log_ratios = concatenate([self.log_ratios(*numbered) for numbered in tasks])
+            for log_probs, own in zip(record.log_probs, columns, strict=True):
+                log_probs += log_ratios[..., own]
+        self.fit(self.prepare_advantages(advantages, acted), critic_tasks)
         if self.updates:
             self._track(acted)  # Only now, so that the update saw observations as the policies had.
-        for group, logs in zip(self.groups, policy_logs, strict=True):
-            self.log(group, **dict(zip(_POLICY_LOGS, logs, strict=True)))
-        for critic, logs in zip(self.critics, critic_logs, strict=True):
-            for member in critic.plan.members:
-                self.log(self.groups[member], **dict(zip(_CRITIC_LOGS, logs, strict=True)))
         self.rollout.clear()
         self.updates += 1
 

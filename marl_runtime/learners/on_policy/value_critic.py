@@ -1,6 +1,6 @@
 """PPO's critic: it values a finished rollout, which gives the advantages and its own targets."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -8,25 +8,18 @@ from torch import Tensor
 from marl_runtime.buffers.returns import generalised_advantages
 from marl_runtime.buffers.rollout import Record, Rollout
 from marl_runtime.buffers.storage import chunked, map_tensors, tensors_of
-from marl_runtime.learners.base import Context
 from marl_runtime.learners.critic_plans import CriticPlan
-from marl_runtime.learners.losses import clipped_value_error
+from marl_runtime.learners.losses import Loss
+from marl_runtime.learners.on_policy.batches import CriticBatch
 from marl_runtime.learners.on_policy.credit import Credit
 from marl_runtime.learners.on_policy.minibatch_sgd import SGDTask, shard_size
-from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.settings import PPOSettings
 from marl_runtime.networks.critics import ValueNetwork
 from marl_runtime.networks.recurrent import History
 from marl_runtime.networks.running_mean_std import RunningMeanStd
 
-
-class _Data(NamedTuple):
-    sources: tuple
-    hidden_state: Tensor
-    keep: Tensor
-    old_values: Tensor
-    targets: Tensor
-    loss_mask: Tensor
+if TYPE_CHECKING:
+    from marl_runtime.learners.on_policy.ppo import PPO
 
 
 def agent_ended(record: Record) -> Tensor:
@@ -39,11 +32,11 @@ def kept_before(ended: Tensor) -> Tensor:
 
 
 class ValueCritic:
-    def __init__(self, plan: CriticPlan, settings: PPOSettings, context: Context) -> None:
-        self.plan, self._settings = plan, settings
-        self.network = ValueNetwork(plan.make_inputs(), plan.agents, plan.network).to(context.device)
+    def __init__(self, plan: CriticPlan, settings: PPOSettings, learner: "PPO") -> None:
+        self.plan, self._settings, self._learner, context = plan, settings, learner, learner.context
+        self.network = ValueNetwork(plan.make_inputs(), plan.served, plan.network)
         self.scale = RunningMeanStd(plan.outputs).to(context.device)
-        self._optimiser = Optimiser(self.network, settings, plan.lr)
+        self._optimiser = learner.make_optimiser(self.network, settings, plan.lr)
         shape = context.num_envs, self.network.inputs.rows, self.network.core.hidden_state_width
         self.hidden_state = torch.zeros(shape, device=context.device)
         """Before the rollout's first step. The critic runs only at updates, so it lags the policies'."""
@@ -81,11 +74,11 @@ class ValueCritic:
             self.scale.update(targets, credit.loss_mask)
             targets = self.scale.standardise(targets)
         length = rollout.chunk_length if plan.network.recurrent else 1
-        data = _Data(sources, starts[:0], keep, outputs, targets, credit.loss_mask)
+        data = CriticBatch(sources, starts[:0], keep, outputs, targets, credit.loss_mask)
         data = map_tensors(lambda x: chunked(x, length), data)._replace(
             hidden_state=chunked(starts[::length], 1)
         )
-        return values, advantages, SGDTask(self._optimiser, data, self._loss, self._hidden_size)
+        return values, advantages, SGDTask(self._optimiser, (data,), self._loss, self._hidden_size)
 
     def _real(self, outputs: Tensor) -> Tensor:
         return self.scale.restore(outputs) if self._settings.normalize_values else outputs
@@ -109,14 +102,9 @@ class ValueCritic:
             [hidden_states for _, hidden_states in parts]
         )
 
-    def _loss(self, data: _Data, weights: Tensor) -> tuple[Tensor, Tensor]:
-        settings = self._settings
-        values, _ = self.network(data.sources, History(data.hidden_state[0], data.keep))
-        errors = clipped_value_error(
-            values, data.old_values, data.targets, settings.value_clip, settings.huber_delta
-        )
-        loss = (errors * weights).sum()
-        return settings.value_coef * loss, loss[None]
+    def _loss(self, batch: CriticBatch) -> Loss:
+        values, _ = self.network(batch.sources, History(batch.hidden_state[0], batch.keep))
+        return self._learner.critic_loss(batch, values)
 
     def state_dict(self) -> dict[str, Any]:
         return {

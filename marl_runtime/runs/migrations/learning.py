@@ -19,6 +19,10 @@ _ADDED = {
     "n_step": 1,
     "critic_actions": "learner",
     "td_lambda": 0.0,
+    "model": "mlp",
+    "neighbours": "",
+    "critic": "mlp",
+    "mixer": "monotonic",
 }
 
 
@@ -44,6 +48,9 @@ def learner_state(state: dict[str, Any], learner: Any) -> dict[str, Any]:
     saved = state["parts"]
     parts = {name: _networks(part) for name, part in saved.items()}
     parts |= {name: part.state_dict() for name, part in learner.parts.items() if name not in saved}
+    if "mixer" in saved:
+        weights = parts["mixer"]["network"].items()
+        parts["mixer"]["network"] = {"module." * (not k.startswith("inputs.")) + k: x for k, x in weights}
     if "rollout" in saved:
         parts["rollout"] = _rollout(saved["rollout"], learner)
     if "replay" in saved:

@@ -1,0 +1,1 @@
+"""Modules that look across the agents of a team: messages and attention."""

@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, saved teams, metrics, trust and migrations."""
