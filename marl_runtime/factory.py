@@ -8,7 +8,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
-from marl_runtime import mpe
+from marl_runtime import foraging, mpe, warehouse
+from marl_runtime.compiled import CompiledVectorEnv, Game, pettingzoo_env
+from marl_runtime.compiled.gym_tasks import GymTask
+from marl_runtime.compiled.options import UncoveredOption
 from marl_runtime.envs.contract import VectorEnv
 from marl_runtime.envs.lookup import EnvFactory, find_source, is_claimed
 from marl_runtime.envs.validation import check_whole_number
@@ -39,7 +42,7 @@ def make_vec_env(
         num_envs: How many copies.
         workers: Processes that share the copies. 0 steps them in this process, and "auto" chooses from the
             usable cores and the cost of a step. Results do not depend on it. A compiled env needs none.
-        compiled: None takes the compiled MPE where it covers the scenario, False never does, True insists.
+        compiled: None takes a compiled env where one covers the scenario, False never does, True insists.
         env_kwargs: Options for the scenario.
         timeout: Seconds that a worker may take over one call before it counts as hung.
         render: Build the copies so that `render()` returns RGB images, with no screen needed.
@@ -48,47 +51,65 @@ def make_vec_env(
     _check_arguments(scenario, workers, timeout, env_kwargs)
     options = dict(env_kwargs or {})
     source: Callable[..., Any] | str = scenario
-    if isinstance(scenario, str):
-        name = scenario.strip()
+    name = scenario.strip() if isinstance(scenario, str) else _name_of(scenario)
+    if isinstance(scenario, str) and (task := foraging.find_task(name) or warehouse.find_task(name)):
+        if game := _covered(partial(_stand_in, task, options, compiled), task.package, compiled):
+            return CompiledVectorEnv(game, num_envs, name)
+        source = task.original
+    elif isinstance(scenario, str):
         builder = mpe.find_scenario(name) or mpe.find_scenario(f"mpe/{name}")
         if builder and is_claimed(name):
             builder = None
-        if builder and compiled is not False and (built := _covered(builder, options, compiled)):
+        if builder and (built := _covered(partial(builder, **options), "mpe2", compiled)):
             return mpe.CompiledEnv(built, num_envs, name, stock_mpe=True)
         own_rules = builder and name.startswith("mpe_original/")
         found = absolute_reference(name, Path.cwd())
         source = (
             partial(mpe.parallel_env, name) if own_rules else find_source(found, tuple(mpe.SCENARIO_NAMES))
         )
-    else:
-        name = getattr(getattr(scenario, "func", scenario), "__name__", type(scenario).__name__)
     factory: Callable[[], Any] = EnvFactory(source, options, render)
     with probing(name, "building it"):
         sample = factory()
-        if not hasattr(sample, "step") and isinstance(sample, mpe.Scenario):
-            if compiled is not False:
-                return mpe.CompiledEnv(sample, num_envs, name)
-            factory = EnvFactory(partial(_plain_twin, factory), {}, render)
+    if isinstance(sample, Game | mpe.Scenario):
+        if compiled is not False:
+            kind: Any = CompiledVectorEnv if isinstance(sample, Game) else mpe.CompiledEnv
+            return kind(sample, num_envs, name)
+        factory = EnvFactory(partial(_plain_twin, factory), {}, render)
+        with probing(name, "building it"):
             sample = factory()
     if compiled:
         discard(sample)
-        raise UsageError(f"{name} has no compiled form. These have: {', '.join(mpe.SCENARIO_NAMES)}.")
+        raise UsageError(
+            f"{name} has no compiled form. These have: a Game, the gym: names of lbforaging and rware, and "
+            f"{', '.join(mpe.SCENARIO_NAMES)}."
+        )
     return start_plain_env(factory, sample, name, num_envs, workers, timeout)
 
 
-def _covered(builder: Callable[..., Any], options: dict[str, Any], compiled: bool | None) -> Any:
-    """The compiled scenario, or None where mpe2 must stand in for it."""
+def _name_of(factory: Callable[..., Any]) -> str:
+    return getattr(getattr(factory, "func", factory), "__name__", type(factory).__name__)
+
+
+def _covered(build: Callable[[], Any], package: str, compiled: bool | None) -> Any:
+    """What `build` describes for compiling, or None where the Python `package` is to run."""
     try:
-        return builder(**options)
-    except mpe.UncoveredOption as error:
+        return None if compiled is False else build()
+    except UncoveredOption as error:
         if compiled:
             raise
-        logging.getLogger("marl_runtime").warning("%s Running on mpe2, which is much slower.", error)
+        logging.getLogger("marl_runtime").warning("%s Running on %s, which is much slower.", error, package)
         return None
 
 
+def _stand_in(task: GymTask, options: dict[str, Any], compiled: bool | None) -> Game:
+    if not compiled:
+        task.require_published()
+    return task.game(**options)
+
+
 def _plain_twin(factory: Callable[[], Any]) -> Any:
-    return mpe.parallel_env(factory())
+    described = factory()
+    return pettingzoo_env(described) if isinstance(described, Game) else mpe.parallel_env(described)
 
 
 def _check_arguments(scenario: Any, workers: Any, timeout: Any, env_kwargs: Any) -> None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numba
 import pytest
 
-from marl_runtime.compiled import compiled, linker
+from marl_runtime.compiled import compiled
+from marl_runtime.compiled.jit import linker
 
 SCRIPT = """
 from marl_runtime.compiled import compiled

@@ -1,6 +1,6 @@
 """`marl check`: will this env work, and what is wrong with it."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ from marl_runtime.cli.options import EnvOptions, env_options
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from marl_runtime.envs.checker import Finding
     from marl_runtime.envs.contract import EnvSpec
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -18,6 +19,9 @@ def check(
     scenario: Annotated[str, typer.Argument(help="A name such as mpe/simple_tag, or FILE.py:FACTORY.")],
     assignments: EnvOptions = None,
     steps: Annotated[int, typer.Option(min=1, help="Random steps to play, at most.")] = 1000,
+    against: Annotated[
+        str | None, typer.Option(metavar="SCENARIO", help="A Python env to compare this compiled one with.")
+    ] = None,
 ) -> None:
     """Say whether an env will work, and what is wrong with it. Exits with 1 if it finds an error."""
     from functools import partial
@@ -28,7 +32,11 @@ def check(
     from marl_runtime.factory import make_vec_env
     from marl_runtime.terminal import text_console
 
-    report = check_env(partial(make_vec_env, scenario, env_kwargs=env_options(assignments)), steps)
+    options = env_options(assignments)
+    report = check_env(partial(make_vec_env, scenario, env_kwargs=options), steps)
+    is_compared = against is not None and report.works
+    if against is not None and is_compared:
+        report.findings += _differences(scenario, against, options, steps)
     console = text_console()
     console.print(_headline(report.spec), style="bold", soft_wrap=True)
     console.print(_agent_table(report.spec))
@@ -41,6 +49,8 @@ def check(
         lines.append(f"Logged from the last infos, here of random play: {means}")
     if report.steps_per_second:
         lines.insert(0, f"Speed: {report.steps_per_second:,.0f} steps a second, with 4 envs in one process")
+    if is_compared and report.works:
+        lines.append(f"Compared with {against}: no difference found")
     console.print("\n".join(lines), soft_wrap=True)
     for finding in report.findings:
         level = (f"\n{finding.level}: ", f"bold {_COLOURS[finding.level]}")
@@ -49,6 +59,15 @@ def check(
         console.print("\nNo problems found.", style="green")
     if not report.works:
         raise typer.Exit(1)
+
+
+def _differences(scenario: str, against: str, options: dict[str, Any], steps: int) -> list["Finding"]:
+    from marl_runtime.compiled.comparison import compare
+    from marl_runtime.factory import make_vec_env
+
+    ours: Any = make_vec_env(scenario, compiled=True, env_kwargs=options)
+    with make_vec_env(against, compiled=False, env_kwargs=options) as plain:
+        return compare(ours.game, plain, scenario, steps)
 
 
 def _headline(spec: "EnvSpec") -> str:

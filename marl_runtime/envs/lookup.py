@@ -60,7 +60,7 @@ def find_source(name: str, also_known: tuple[str, ...] = ()) -> Callable[..., An
         module, _, env_id = name.removeprefix("gym:").partition(":")
         if not module or not env_id:
             raise UsageError(f"Expected 'gym:module:ID', found {name!r}.")
-        return partial(_make_gymnasium, module, env_id)
+        return partial(make_gymnasium, module, env_id)
     if ":" in name:
         return name
     if name.endswith(".py"):
@@ -138,7 +138,7 @@ def _make_registered(spec: Any, /, **options: Any) -> Any:
         raise UsageError(f"{error}. Install it with: pip install 'pettingzoo[{spec.namespace}]'") from error
 
 
-def _make_gymnasium(module: str, env_id: str, /, **options: Any) -> Any:
+def make_gymnasium(module: str, env_id: str, /, **options: Any) -> Any:
     load_module(module)
     if env_id not in gymnasium.registry:
         raise unknown_name("Gymnasium env", env_id, gymnasium.registry)
@@ -150,7 +150,7 @@ def _takes_render_mode(factory: Callable[..., Any]) -> bool:
     parameters = inspect.signature(factory).parameters
     return "render_mode" in parameters or getattr(factory, "func", None) in (
         _make_registered,
-        _make_gymnasium,
+        make_gymnasium,
     )
 
 

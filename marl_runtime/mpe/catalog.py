@@ -8,8 +8,10 @@ from importlib import import_module
 from inspect import signature
 from typing import Any
 
+from marl_runtime.compiled import pettingzoo_env
+from marl_runtime.compiled.options import UncoveredOption, check_flag, check_render_mode, refuse_unknown
 from marl_runtime.errors import UsageError, unknown_name
-from marl_runtime.mpe.options import UncoveredOption, check_flag, check_render_mode
+from marl_runtime.mpe.game import particle_game
 from marl_runtime.mpe.scenario import Scenario, Sight
 
 _MPE2_VERSIONS = {
@@ -50,19 +52,16 @@ def find_scenario(name: str) -> Callable[..., Scenario] | None:
 
 def parallel_env(scenario: str | Scenario, /, **options: Any) -> Any:
     """A PettingZoo `ParallelEnv` that runs a built-in scenario with these options, or your own."""
-    from marl_runtime.mpe.parallel import CompiledParallelEnv  # Imports PettingZoo, which is slow.
-
     render_mode = options.get("render_mode")
     if isinstance(scenario, Scenario):
         known = (*_SHARED_OPTIONS, "dynamic_rescaling")
-        _refuse_unknown(options, (*known, "render_mode"))
-        if render_mode not in (None, "rgb_array"):
-            raise unknown_name("render_mode", render_mode, ["rgb_array"])
-        return CompiledParallelEnv(replace(scenario, **_given(options, known)), "scenario", render_mode)
+        refuse_unknown(options, (*known, "render_mode"))
+        game = particle_game(replace(scenario, **_given(options, known)), "scenario", stock_mpe=False)
+        return pettingzoo_env(game, "scenario", render_mode)
     build = find_scenario(scenario) if isinstance(scenario, str) else None
     if build is None:
         raise unknown_name("compiled scenario", scenario, SCENARIO_NAMES)
-    return CompiledParallelEnv(build(**options), scenario, render_mode, stock_mpe=True)
+    return pettingzoo_env(particle_game(build(**options), scenario, stock_mpe=True), scenario, render_mode)
 
 
 def _build(name: str, /, **options: Any) -> Scenario:
@@ -84,7 +83,7 @@ def _apply_options(name: str, options: dict[str, Any]) -> Scenario:
         make, left_to_mpe2 = module.make_original, []
     own = [option for option in signature(make).parameters if option != "sight"]
     of_sight = _SIGHT_OPTIONS if "sight" in signature(make).parameters else ()
-    _refuse_unknown(options, [*own, *of_sight, *shared, *left_to_mpe2, "render_mode"])
+    refuse_unknown(options, [*own, *of_sight, *shared, *left_to_mpe2, "render_mode"])
     sight = {"sight": Sight(**_given(options, of_sight))} if of_sight else {}
     scenario = replace(make(**_given(options, own), **sight), **_given(options, shared))
     check_render_mode(options.get("render_mode"))
@@ -95,12 +94,6 @@ def _apply_options(name: str, options: dict[str, Any]) -> Scenario:
         refusal = UncoveredOption if rules == "mpe" else UsageError
         raise refusal("render_mode='human' is not compiled; 'rgb_array' is.")
     return scenario
-
-
-def _refuse_unknown(options: dict[str, Any], known: Sequence[str]) -> None:
-    for option in options:
-        if option not in known:
-            raise unknown_name("option", option, known)
 
 
 def _given(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A scenario and its envs as the arrays that compiled code works on. N is the number of entities."""
+"""A scenario as the numbers that compiled code works on."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,6 @@ from gymnasium import Space, spaces
 
 from marl_runtime.mpe.scenario import Agent, Scenario
 
-TERMINATED, TRUNCATED = 1, 2
-"""How an env ended; 0 while it runs."""
 MOVES = 5
 """None, then two along x and two along y."""
 
@@ -22,21 +20,6 @@ _BODY = np.dtype(
 )
 
 
-class Worlds(NamedTuple):
-    """The whole state of E envs."""
-
-    pos: np.ndarray
-    """Complex (E, N); so is `vel`."""
-    vel: np.ndarray
-    message: np.ndarray
-    """(E, A, words)."""
-    memory: np.ndarray
-    stream: np.ndarray
-    """(E, 1)."""
-    steps: np.ndarray
-    episode: np.ndarray
-
-
 class SightLimits(NamedTuple):
     """A `Sight` in numbers. A cap of 0 is no cap."""
 
@@ -44,19 +27,6 @@ class SightLimits(NamedTuple):
     landmarks: int
     radius: float
     masked: bool
-
-
-def new_worlds(scenario: Scenario, num_envs: int) -> Worlds:
-    entities = len(scenario.entities)
-    return Worlds(
-        pos=np.zeros((num_envs, entities), np.complex128),
-        vel=np.zeros((num_envs, entities), np.complex128),
-        message=np.zeros((num_envs, len(scenario.agents), scenario.words)),
-        memory=np.zeros((num_envs, scenario.memory)),
-        stream=np.zeros((num_envs, 1), np.uint64),
-        steps=np.zeros(num_envs, np.int64),
-        episode=np.zeros(num_envs, np.int64),
-    )
 
 
 def sight_limits(scenario: Scenario) -> SightLimits:

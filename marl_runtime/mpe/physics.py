@@ -58,26 +58,6 @@ def move(
                 _integrate(pos, vel, bodies[entity], force[entity], entity, original, envs)
 
 
-def actions_fit(
-    bodies: np.ndarray, choices: np.ndarray, amounts: np.ndarray, words: int, num_envs: int
-) -> bool:
-    """Whether every action lies in its space."""
-    fit: Any = True
-    for at in range(len(amounts)):
-        fit &= (amounts[at] >= 0.0) & (amounts[at] <= 1.0)
-    for entity in range(len(bodies) if len(choices) else 0):
-        body = bodies[entity]
-        first = np.uint64(body.first_action)
-        if body.action_width == 1:
-            limit = np.uint64((MOVES if body.movable else 1) * (words if body.speaks else 1))
-            for env in range(num_envs):
-                fit &= np.uint64(choices[first + np.uint64(env)]) < limit
-        elif body.action_width == 2:
-            for at in range(2 * num_envs):
-                fit &= np.uint64(choices[first + np.uint64(at)]) < np.uint64(words if at & 1 else MOVES)
-    return fit
-
-
 def _apply_choices(
     choices: np.ndarray,
     body: Any,

@@ -10,7 +10,7 @@ def draw(scenario: Scenario, pos: np.ndarray, message: np.ndarray, memory: np.nd
     """Uint8 (700, 700, 3). An entity whose color `paint` sets to NaN is left out."""
     colors = np.array([entity.color for entity in scenario.entities], np.float64)
     if scenario.paint is not None:
-        scenario.paint(memory.copy(), colors)
+        scenario.paint(memory, colors)
     sizes = [entity.size for entity in scenario.entities]
     messages = {index: message[index] for index, agent in enumerate(scenario.agents) if agent.speaks}
     return draw_entities(pos, sizes, colors, messages, scenario.dynamic_rescaling)

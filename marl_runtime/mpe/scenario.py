@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
+from marl_runtime.compiled.options import check_flag, check_number
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import UsageError, unknown_name
-from marl_runtime.mpe.options import MOST_ENTITIES, check_flag, check_number, check_positive
+from marl_runtime.mpe.options import MOST_ENTITIES, check_positive
 
 Color: TypeAlias = tuple[float, float, float]
 """Red, green and blue, each from 0 to 1."""

@@ -4,12 +4,12 @@ A point or a vector is one complex number, x + yj. Entities are numbered agents 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 
-class World(NamedTuple):
+class World(Protocol):
     """One env. N is the number of entities and A the number of agents."""
 
     pos: np.ndarray

@@ -29,7 +29,7 @@ ENVS = [
 @pytest.mark.filterwarnings("ignore:.*render mode")
 @pytest.mark.parametrize(("name", "options", "count"), ENVS, ids=[name for name, *_ in ENVS])
 def test_workers_change_nothing_and_a_snapshot_replays(build, name, options, count):
-    here, away = (build(name, workers=workers, env_kwargs=options) for workers in (0, 2))
+    here, away = (build(name, workers=workers, compiled=False, env_kwargs=options) for workers in (0, 2))
     for env in (here, away):
         env.reset(seed=0)
     steps = random_steps(here, count)
@@ -86,7 +86,7 @@ def test_short_cuts_give_what_the_env_gives_by_hand(build, name, options):
 
 
 def test_a_gymnasium_time_limit_is_a_truncation(build):
-    last = idle_steps(build(FORAGING), 50)[-1]
+    last = idle_steps(build(FORAGING, compiled=False), 50)[-1]
     assert last.ended.all() and last.truncations["agent_1"].all() and not last.terminations["agent_1"].any()
 
 

@@ -51,7 +51,8 @@ def install(tmp_path):
     package = tmp_path / "marl_runtime"
     shutil.copytree(Path(marl_runtime.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     # Unlike permissions, a file in the cache folder's place stops root too.
-    (package / "mpe" / "__pycache__").touch()
+    for folder in ("mpe", "compiled"):
+        (package / folder / "__pycache__").touch()
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "prices.py").write_text("PRIZE = 3.0\ndef prize(): return PRIZE\n")
     return tmp_path

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from marl_runtime.compiled import batch
 from marl_runtime.errors import UsageError
-from marl_runtime.mpe import SCENARIO_NAMES, batch
+from marl_runtime.mpe import SCENARIO_NAMES
 from tests.mpe.twins import compiled, random_actions
 
 CHASE = {"num_adversaries": 12, "terminate_on_success": True, "max_cycles": 6}
@@ -157,7 +158,7 @@ def test_results_do_not_depend_on_the_thread_count(name, options, monkeypatch):
         env.reset(seed=0)
         results.append([contents(step) for step in play(env, 27)])
     np.testing.assert_equal(*results)
-    assert any(thread.name.startswith("marl-mpe") for thread in threading.enumerate())
+    assert any(thread.name.startswith("marl-envs") for thread in threading.enumerate())
 
 
 @pytest.mark.parametrize("name", SCENARIO_NAMES)

@@ -69,7 +69,7 @@ def mislabelled_time_limit(env: Any) -> int | None:
 
 
 def is_stock_mpe(env: Any) -> bool:
-    if _comes_from(env, ("marl_runtime.mpe.",)):
+    if _comes_from(env, ("marl_runtime.compiled.",)):
         return bool(env.unwrapped.stock_mpe)
     return _comes_from(env, ("mpe2.",)) and _comes_from(env.unwrapped.scenario, ("mpe2.",))
 

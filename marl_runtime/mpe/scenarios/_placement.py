@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from marl_runtime.mpe.options import check_count, check_flag
+from marl_runtime.compiled.options import check_flag
+from marl_runtime.mpe.options import check_count
 from marl_runtime.mpe.scenario import Agent
 from marl_runtime.mpe.sight import EMPTY
 from marl_runtime.mpe.world import Observation, World, put_vector, squared_length

@@ -9,9 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from marl_runtime.compiled import integer
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.mpe.options import check_count
-from marl_runtime.mpe.randomness import integer, random_point
+from marl_runtime.mpe.randomness import random_point
 from marl_runtime.mpe.scenario import FULL_SIGHT, Agent, Landmark, Scenario, Sight
 from marl_runtime.mpe.sight import EMPTY, list_entities, narrow, put_offset
 from marl_runtime.mpe.world import (

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from marl_runtime.compiled import integer
 from marl_runtime.mpe.options import check_count
-from marl_runtime.mpe.randomness import integer, scatter
+from marl_runtime.mpe.randomness import scatter
 from marl_runtime.mpe.scenario import FULL_SIGHT, Agent, Landmark, Scenario, Sight
 from marl_runtime.mpe.sight import put_landmarks, put_other_agents
 from marl_runtime.mpe.world import Observation, World, distance, nearest_distance, put_vector

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from marl_runtime.mpe.randomness import integer, scatter
+from marl_runtime.compiled import integer
+from marl_runtime.mpe.randomness import scatter
 from marl_runtime.mpe.scenario import Agent, Landmark, Scenario
 from marl_runtime.mpe.world import Observation, World, put, put_one_hot
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from marl_runtime.mpe.randomness import scatter, uniform
+from marl_runtime.compiled import uniform
+from marl_runtime.mpe.randomness import scatter
 from marl_runtime.mpe.scenario import Landmark, Scenario
 from marl_runtime.mpe.scenarios._placement import (
     make_agents,

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from marl_runtime.mpe.randomness import integer, scatter
+from marl_runtime.compiled import integer
+from marl_runtime.mpe.randomness import scatter
 from marl_runtime.mpe.scenario import FULL_SIGHT, Agent, Landmark, Scenario, Sight
 from marl_runtime.mpe.sight import EMPTY, list_entities, narrow, put_offset, put_other_agents
 from marl_runtime.mpe.world import Observation, World, distance, put, put_vector

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from marl_runtime.compiled import integer
 from marl_runtime.mpe.options import check_fixed_count
-from marl_runtime.mpe.randomness import integer, scatter
+from marl_runtime.mpe.randomness import scatter
 from marl_runtime.mpe.scenario import Agent, Landmark, Scenario
 from marl_runtime.mpe.world import Observation, World, put, put_vector, squared_length
 

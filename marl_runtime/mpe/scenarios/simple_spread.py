@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from marl_runtime.mpe.options import check_count, check_flag, check_number
+from marl_runtime.compiled.options import check_flag, check_number
+from marl_runtime.mpe.options import check_count
 from marl_runtime.mpe.randomness import scatter
 from marl_runtime.mpe.scenario import FULL_SIGHT, Agent, Landmark, Scenario, Sight
 from marl_runtime.mpe.sight import put_landmarks, put_other_agents

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from marl_runtime.mpe.options import check_count, check_flag
+from marl_runtime.compiled.options import check_flag
+from marl_runtime.mpe.options import check_count
 from marl_runtime.mpe.scenario import FULL_SIGHT, Scenario, Sight
 from marl_runtime.mpe.scenarios import _chase as chase
 from marl_runtime.mpe.sight import list_entities, narrow, put_landmarks, put_offset
