@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from marl_runtime.envs.trees import Tree, leaf_spaces, nest
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 
 
 class Mismatch(ValueError):
@@ -101,10 +102,10 @@ def idle_value(space: Space) -> Tree:
 
 def detached(value: Any) -> Any:
     """A copy of the containers and arrays in `value`, which an env may go on to change in place."""
+    if isinstance(value, dict):
+        return {key: inner if type(inner) in NUMBERS else detached(inner) for key, inner in value.items()}
     if isinstance(value, np.ndarray | set):
         return value.copy()
-    if isinstance(value, dict):
-        return {key: detached(inner) for key, inner in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(detached, value))
     return value

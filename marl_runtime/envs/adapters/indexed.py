@@ -9,7 +9,7 @@ from gymnasium import Space
 from marl_runtime.envs.adapters.base import Adapter
 from marl_runtime.envs.adapters.older_code import current_space
 from marl_runtime.envs.contract import AgentID
-from marl_runtime.envs.values import Mismatch, describe
+from marl_runtime.envs.values import NUMBERS, Mismatch, describe
 
 
 class IndexedAdapter(Adapter):
@@ -56,7 +56,10 @@ class IndexedAdapter(Adapter):
         return (obs, reward, False, True, info) if timed_out else (obs, reward, done, False, info)
 
     def _each(self, values: Any, what: str) -> dict[AgentID, Any]:
-        if not hasattr(values, "__len__") or isinstance(values, Mapping) or len(values) != len(self._spaces):
+        is_listed = type(values) in (list, tuple) or (
+            hasattr(values, "__len__") and not isinstance(values, Mapping)
+        )
+        if not is_listed or len(values) != len(self._spaces):
             raise Mismatch(f"one {what} for each of {len(self._spaces)} agents", describe(values))
         return dict(zip(self._spaces, values, strict=True))
 
@@ -64,7 +67,7 @@ class IndexedAdapter(Adapter):
         return dict.fromkeys(self._spaces, value)
 
     def _each_or_all(self, value: Any, what: str) -> dict[AgentID, Any]:
-        several = isinstance(value, list | tuple) or np.ndim(value) > 0
+        several = type(value) not in NUMBERS and (isinstance(value, list | tuple) or np.ndim(value) > 0)
         return self._each(value, what) if several else self._all(value)
 
     def _infos(self, info: Any) -> dict[AgentID, Any]:

@@ -17,7 +17,9 @@ from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.vector.arrays import EnvArrays
 from marl_runtime.envs.vector.backends import Backend, storage_size
 from marl_runtime.envs.vector.shared_memory import file_to_share, map_file
+from marl_runtime.envs.vector.waiting import Selector, ready_soon
 from marl_runtime.errors import EnvError, MarlError, UsageError
+from marl_runtime.machine import usable_cores
 from marl_runtime.processes import Child, ending
 from marl_runtime.references.holding import held_code
 
@@ -26,7 +28,6 @@ _LIVENESS_SECONDS = 0.1
 _CLOSE_SECONDS = 2.0
 # Added to the timeout while workers import and build their envs.
 _START_SECONDS = 30.0
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class _Process(Child):
@@ -64,7 +65,7 @@ class WorkerPool(Backend):
         self._timeout = timeout and timeout + _START_SECONDS
         self._processes: list[_Process] = []
         self._stop = weakref.finalize(self, _stop, self._processes, os.getpid())
-        self._selector = _Selector()
+        self._selector, self._has_spare_core = Selector(), workers < usable_cores()
         try:
             for worker in range(workers):
                 indices = range(num_envs * worker // workers, num_envs * (worker + 1) // workers)
@@ -145,7 +146,9 @@ class WorkerPool(Backend):
             for process, request in requests.items():
                 process.connection.send_bytes(request)
             while len(replies) < len(requests):
-                events = self._selector.select(_LIVENESS_SECONDS)
+                events = (self._has_spare_core and ready_soon(self._selector)) or self._selector.select(
+                    _LIVENESS_SECONDS
+                )
                 for key, _ in events:
                     process = key.data
                     replies[process] = process.connection.recv_bytes()

@@ -2,6 +2,7 @@
 
 import mmap
 import pickle
+import selectors
 import signal
 import sys
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from marl_runtime.envs.vector.arrays import EnvArrays
 from marl_runtime.envs.vector.probe import discard, probe, probing
 from marl_runtime.envs.vector.shard import Shard
 from marl_runtime.envs.vector.shared_memory import map_file
+from marl_runtime.envs.vector.waiting import Selector, ready_soon
 from marl_runtime.errors import EnvError, MarlError
 from marl_runtime.processes import die, die_with
 from marl_runtime.references.holding import adopt_code
@@ -60,10 +62,12 @@ def serve(connection: Connection, parent_id: int) -> None:
     # the processes that an env starts: a warning must spare them too, and the env must be able to end them.
     take_stops(on_stop=lambda *_: None, on_warning=signal.SIG_IGN)
     die_with(parent_id)
-    worker = Worker()
+    worker, selector = Worker(), Selector()
+    selector.register(connection, selectors.EVENT_READ)
     try:
         while True:
             connection.send_bytes(_answer(worker, connection.recv_bytes()))
+            ready_soon(selector)
     except (EOFError, OSError):
         if worker.shard:
             worker.shard.close()

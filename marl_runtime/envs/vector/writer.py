@@ -8,11 +8,9 @@ import numpy as np
 from marl_runtime.envs.adapters import Adapter, StepResult
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.masks import MASK_KEY, check_mask, convert_mask, declared_part, find_mask, mask_parts
-from marl_runtime.envs.values import Mismatch, as_numbers, detached
+from marl_runtime.envs.values import NUMBERS, Mismatch, as_numbers, detached
 from marl_runtime.envs.vector.arrays import EnvArrays, FrameStore
 from marl_runtime.errors import EnvError
-
-_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 
 
 class Writer:
@@ -61,7 +59,7 @@ class Writer:
         """Store the rewards and the flags of a step."""
         storage, given = self._storage, outcome.rewards
         rewards = [given.get(agent) for agent in self._agents]
-        if not _NUMBERS.issuperset(map(type, rewards)):
+        if not NUMBERS.issuperset(map(type, rewards)):
             present = set(outcome.present)
             rewards = [
                 0.0 if reward is None and agent not in present else self._reward(agent, given)
@@ -122,7 +120,7 @@ class Writer:
             raise EnvError(f"agent {error} is in the episode but not in possible_agents.") from None
 
     def _reward(self, agent: AgentID, given: Any) -> float:
-        if type(given.get(agent)) in _NUMBERS:
+        if type(given.get(agent)) in NUMBERS:
             return given[agent]
         if agent not in given:
             # Leaving out a zero is common. A key that names nobody is more likely a misspelt agent.
