@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from marl_runtime.networks.layers import Dense
+from marl_runtime.networks.layers import Dense, LayerNorm
 from marl_runtime.networks.settings import NetworkSettings
 
 
@@ -15,6 +15,6 @@ def hidden_layers(inputs: int, widths: Sequence[int], settings: NetworkSettings)
     for width in widths:
         layers.append(Dense(inputs, width, settings.init, gain, settings.activation))
         if settings.layer_norm:
-            layers.append(nn.LayerNorm(width))
+            layers.append(LayerNorm(width))
         inputs = width
     return layers

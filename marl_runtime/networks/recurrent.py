@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from marl_runtime.networks.kernels.fallback import is_plain_cpu, is_unaltered, suits_kernels
 from marl_runtime.networks.kernels.gru import unroll_gru
-from marl_runtime.networks.layers import MOST_KERNEL_WEIGHTS, concatenate, initialise
+from marl_runtime.networks.layers import LayerNorm, concatenate, initialise
 from marl_runtime.networks.settings import NetworkSettings
 
 _GATE_GAIN = 8.0
 _PRODUCT_GAIN = 3.0
+_MOST_KERNEL_WEIGHTS = 2**20
 
 
 class History(NamedTuple):
@@ -55,7 +56,7 @@ def _fit_the_kernel(cell: nn.GRUCell, x: Tensor, history: History) -> bool:
         [each.shape for each in weights] == [(3 * width, width)] * 2 + [(3 * width,)] * 2
         and state.shape == (rows, width)
         and all(is_plain_cpu(m) and m.dtype is torch.bool and m.shape == (steps, rows) for m in masks)
-        and 3 * width * width <= MOST_KERNEL_WEIGHTS
+        and 3 * width * width <= _MOST_KERNEL_WEIGHTS
     )
 
 
@@ -95,7 +96,7 @@ class Core(nn.Module):
                 nn.init.zeros_(parameter)
         for cell in self.cells if settings.rnn_horizon else ():
             _stagger_time_scales(cell, width, settings.rnn_horizon)
-        self.norm = nn.LayerNorm(width) if layers and settings.layer_norm else None
+        self.norm = LayerNorm(width) if layers and settings.layer_norm else None
         self.skip = settings.rnn_skip
         self.layer_width = width * (2 if settings.rnn == "lstm" else 1)
         self.hidden_state_width = layers * self.layer_width

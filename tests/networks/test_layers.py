@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from marl_runtime.networks.layers import Dense, activate
+from marl_runtime.networks.layers import Dense, LayerNorm, activate
 from marl_runtime.networks.recurrent import Core, History, unroll_cell, unroll_layer
 from marl_runtime.networks.running_mean_std import RunningMeanStd
 from marl_runtime.networks.settings import NetworkSettings
@@ -42,11 +42,24 @@ def test_a_dense_layer_matches_torch(rows, inputs, outputs, activation):
     )
 
 
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1031, 150, 70), (2051, 64, 130), (4099, 7, 300)])
+def test_layers_that_are_cut_into_parts_match_torch(rows, inputs, outputs):
+    torch.manual_seed(0)
+    layer, norm = Dense(inputs, outputs, "xavier", 1.0, "tanh"), LayerNorm(outputs)
+    x = torch.randn(rows, inputs, requires_grad=True)
+    assert_same_function(
+        lambda: norm(layer(x) + 30),
+        lambda: torch.nn.LayerNorm.forward(norm, torch.nn.Linear.forward(layer, x).tanh() + 30),
+        [x, *layer.parameters(), *norm.parameters()],
+        3e-3,
+    )
+
+
 def test_the_compiled_tanh_is_exact_to_float32_and_passes_nan_on():
-    layer, x = Dense(1, 1, "orthogonal", 1.0, "tanh"), torch.linspace(-30, 30, 60_001)[:, None]
+    layer, x = Dense(1, 2, "orthogonal", 1.0, "tanh"), torch.linspace(-30, 30, 60_001)[:, None]
     layer.weight.data.fill_(1)
     x[0] = torch.nan
-    assert_close(layer(x), x.tanh(), atol=5e-7, rtol=0, equal_nan=True)
+    assert_close(layer(x), x.tanh().expand(-1, 2), atol=5e-7, rtol=0, equal_nan=True)
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from marl_runtime.networks.layers import Dense, activate
+from marl_runtime.networks.layers import Dense, LayerNorm, activate
 from marl_runtime.networks.recurrent import History, unroll_cell, unroll_layer
 
 STEPS, ROWS, WIDTH = 3, 50, 6
@@ -22,6 +22,17 @@ class Linear(nn.Module):
         nn.init.normal_(self.inner.bias)
         if not ours:
             self.inner.forward = lambda x: activate(nn.Linear.forward(self.inner, x), activation)
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+class Normalised(nn.Module):
+    def __init__(self, ours):
+        super().__init__()
+        self.inner = (LayerNorm if ours else nn.LayerNorm)(WIDTH)
+        for parameter in self.parameters():
+            nn.init.normal_(parameter)
 
     def forward(self, x):
         return self.inner(x)
@@ -165,12 +176,12 @@ USES = [
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("use", USES)
-@pytest.mark.parametrize("kind", ["none", "tanh", "relu", "gru"])
+@pytest.mark.parametrize("kind", ["none", "tanh", "relu", "norm", "gru"])
 def test_a_layer_behaves_as_torchs(kind, use):
     results = []
     for ours in (False, True):
         torch.manual_seed(0)
-        layer = Recurrent(ours) if kind == "gru" else Linear(ours, kind)
+        layer = {"gru": Recurrent, "norm": Normalised}.get(kind, lambda ours: Linear(ours, kind))(ours)
         try:
             results.append(use(layer, torch.randn(STEPS, ROWS, WIDTH, requires_grad=True)))
         except RuntimeError:
@@ -178,7 +189,7 @@ def test_a_layer_behaves_as_torchs(kind, use):
     assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("layer", [Linear(True, "tanh"), Recurrent(True)])
+@pytest.mark.parametrize("layer", [Linear(True, "tanh"), Normalised(True), Recurrent(True)])
 def test_those_layers_do_use_their_kernels(layer):
     assert isinstance(
         layer(torch.zeros(STEPS, ROWS, WIDTH)).grad_fn, torch.autograd.function.BackwardCFunction

@@ -8,23 +8,42 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from marl_runtime.capture import launch
 from marl_runtime.compiled import compiled
 from marl_runtime.networks.kernels.fallback import gradients_by_torch, needs_torch
 from marl_runtime.networks.kernels.functions import ONE, ZERO, tanh
-from marl_runtime.networks.kernels.products import add_gradients, multiply, pack, pack_transposed
+from marl_runtime.networks.kernels.products import (
+    add_outer_products,
+    add_rows,
+    aligned,
+    count_parts,
+    multiply,
+    pack,
+    rows_of_part,
+    summed_parts,
+)
+from marl_runtime.networks.kernels.tile import LANES, floats_at
 
 FUSED = {"none": 0, "tanh": 1, "relu": 2}
 _TANH, _RELU = FUSED["tanh"], FUSED["relu"]
-_ROWS = 96
+_ROWS, _LEAST_ROWS_PER_PART = 96, 256
 
 
 @compiled
-def _forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, activation: int, y: np.ndarray) -> None:
-    panels = pack_transposed(weight)
-    for first in range(0, len(x), _ROWS):
-        block = y[first : first + _ROWS]
-        multiply(x[first : first + _ROWS], np.bool_(False), panels, bias.reshape(1, -1), block)
-        flat = block.reshape(-1)
+def _forward(
+    x_at: int, weight_at: int, bias_at: int, y_at: int,
+    rows: int, inputs: int, outputs: int, activation: int, part: int, parts: int,
+) -> None:  # fmt: skip
+    x, y = floats_at(x_at, (rows, inputs)), floats_at(y_at, (rows, outputs))
+    weight, bias = (
+        pack(floats_at(weight_at, (outputs, inputs)), np.bool_(True)),
+        floats_at(bias_at, (1, outputs)),
+    )
+    begin, end = rows_of_part(rows, part, parts)
+    for first in range(begin, end, _ROWS):
+        block = slice(first, min(first + _ROWS, end))
+        multiply(x[block], np.bool_(False), weight, bias, y[block])
+        flat = y[block].reshape(-1)
         if activation == _TANH:
             for i in range(len(flat)):
                 flat[i] = tanh(flat[i])
@@ -35,52 +54,53 @@ def _forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, activation: in
 
 @compiled
 def _backward(
-    x: np.ndarray,
-    weight: np.ndarray,
-    y: np.ndarray,
-    d_y: np.ndarray,
-    activation: int,
-    d_x: np.ndarray,
-    trains: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fills `d_x` unless it is empty. Returns the weight's and the bias's gradients, if `trains`."""
-    outputs, inputs = weight.shape
-    d_weight = np.zeros((min(inputs, outputs), max(inputs, outputs)), np.float32)
-    d_bias, zeros = np.zeros(outputs, np.float32), np.zeros((1, inputs), np.float32)
-    panels, scratch = pack(weight), np.empty((_ROWS, outputs), np.float32)
-    for first in range(0, len(x), _ROWS):
-        rows = slice(first, first + _ROWS)
-        d_sum = d_y[rows]
+    x_at: int, weight_at: int, y_at: int, d_y_at: int, d_x_at: int, d_weight_at: int, d_bias_at: int,
+    rows: int, inputs: int, outputs: int, activation: int, transposed: int, part: int, parts: int,
+) -> None:  # fmt: skip
+    """Each part has its own gradients of the weight and the bias. What is not wanted has the address 0."""
+    x, d_x = floats_at(x_at, (rows, inputs)), floats_at(d_x_at, (rows, inputs))
+    y, d_y = floats_at(y_at, (rows, outputs)), floats_at(d_y_at, (rows, outputs))
+    d_weight = floats_at(d_weight_at, (parts, inputs, outputs) if transposed else (parts, outputs, inputs))[
+        part
+    ]
+    d_bias = floats_at(d_bias_at, (parts, outputs))[part]
+    if d_weight_at:
+        d_weight[:], d_bias[:] = ZERO, ZERO
+    weight = pack(floats_at(weight_at, (outputs if d_x_at else 0, inputs)), np.bool_(False))
+    zeros, scratch = np.zeros((1, inputs), np.float32), aligned(_ROWS * outputs)
+    begin, end = rows_of_part(rows, part, parts)
+    for first in range(begin, end, _ROWS):
+        block = slice(first, min(first + _ROWS, end))
+        d_sum = d_y[block]
         if activation:
-            arriving, output, flat = d_sum.reshape(-1), y[rows].reshape(-1), scratch.reshape(-1)
+            arriving, output = d_sum.reshape(-1), y[block].reshape(-1)
             if activation == _TANH:
                 for i in range(len(output)):
-                    flat[i] = arriving[i] * (ONE - output[i] * output[i])
+                    scratch[i] = arriving[i] * (ONE - output[i] * output[i])
             else:
                 for i in range(len(output)):
-                    flat[i] = arriving[i] * (ONE if output[i] > ZERO else ZERO)
-            d_sum = scratch[: len(d_sum)]
-        if trains:
-            add_gradients(x[rows], d_sum, d_weight, d_bias)
-        if len(d_x):
-            multiply(d_sum, np.bool_(False), panels, zeros, d_x[rows])
-    return d_weight, d_bias
+                    passed = arriving[i]
+                    scratch[i] = ZERO if output[i] <= ZERO else passed
+            d_sum = scratch[: len(output)].reshape(d_sum.shape)
+        if d_weight_at:
+            left, right = (x[block], d_sum) if transposed else (d_sum, x[block])
+            add_outer_products(left, right, d_weight)
+            add_rows(d_sum, d_bias)
+        if d_x_at:
+            multiply(d_sum, np.bool_(False), weight, zeros, d_x[block])
 
 
-def rows_of(x: Tensor) -> np.ndarray:
-    """(rows, last axis), in C order."""
-    array = np.ascontiguousarray((x.detach() if x.requires_grad else x).numpy())
-    return array.reshape(-1, array.shape[-1])
-
-
-def weight_gradient(summed: np.ndarray, weight: np.ndarray) -> Tensor:
-    """From what `add_gradients` has summed."""
-    return torch.from_numpy(summed if summed.shape == weight.shape else summed.T)
+def _sizes(x: Tensor, weight: Tensor) -> tuple[int, int, int, int]:
+    """Rows, inputs, outputs and parts."""
+    outputs, inputs = weight.shape
+    rows = x.numel() // inputs
+    return rows, inputs, outputs, count_parts(rows, _LEAST_ROWS_PER_PART, rows * inputs * outputs)
 
 
 def _run(x: Tensor, weight: Tensor, bias: Tensor, activation: int) -> Tensor:
-    y = torch.empty((*x.shape[:-1], weight.shape[0]), dtype=torch.float32)
-    _forward(rows_of(x), rows_of(weight), rows_of(bias)[0], activation, rows_of(y))
+    rows, inputs, outputs, parts = _sizes(x, weight)
+    y = x.new_empty((*x.shape[:-1], outputs))
+    launch(_forward, (x, weight, bias), (y,), rows, inputs, outputs, activation, parts=parts)
     return y
 
 
@@ -92,7 +112,8 @@ def _by_torch(activation: int, x: Tensor, weight: Tensor, bias: Tensor) -> Tenso
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, activation: int) -> Tensor:
-        y, ctx.activation = _run(x, weight, bias, activation), activation
+        ctx.activation = activation
+        y = _run(x, weight, bias, activation)
         # As in torch, only an activation needs its output to be left as it is.
         ctx.save_for_backward(x, weight, bias, y if activation else None)
         return y
@@ -102,16 +123,21 @@ class _Dense(torch.autograd.Function):
         (x, weight, bias, y), wanted = ctx.saved_tensors, ctx.needs_input_grad
         if needs_torch(d_y):
             return (*gradients_by_torch(partial(_by_torch, ctx.activation), (x, weight, bias), wanted, d_y),)
-        for_x, trains = wanted[0], wanted[1] or wanted[2]
-        d_x, weights = torch.empty(x.shape if for_x else (0, 1), dtype=torch.float32), rows_of(weight)
-        outputs = rows_of(d_y if y is None else y)
-        d_weight, d_bias = _backward(
-            rows_of(x), weights, outputs, rows_of(d_y), ctx.activation, rows_of(d_x), trains
-        )
-        return d_x if for_x else None, weight_gradient(d_weight, weights), torch.from_numpy(d_bias), None
+        rows, inputs, outputs, parts = _sizes(x, weight)
+        transposed = inputs % LANES > 0 and inputs < 2 * outputs  # The axis that fills vectors goes last.
+        d_x, d_weight, d_bias = x.new_empty(x.shape) if wanted[0] else None, None, None
+        if wanted[1] or wanted[2]:
+            d_weight = x.new_empty((parts, inputs, outputs) if transposed else (parts, outputs, inputs))
+            d_bias = x.new_empty(parts, outputs)
+        sizes = rows, inputs, outputs, ctx.activation, int(transposed)
+        launch(_backward, (x, weight, y, d_y), (d_x, d_weight, d_bias), *sizes, parts=parts)
+        if d_weight is None or d_bias is None:
+            return d_x, None, None, None
+        d_weight = summed_parts(d_weight)
+        return d_x, d_weight.t() if transposed else d_weight, summed_parts(d_bias), None
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     if torch.is_grad_enabled():
-        return _Dense.apply(x, weight, bias, FUSED[activation])
+        return _Dense.apply(x.contiguous(), weight, bias, FUSED[activation])
     return _run(x, weight, bias, FUSED[activation])

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.nn.modules import module
+
+from marl_runtime.capture import is_unwatched
 
 with torch.inference_mode():
     _INFERENCE_KEYS = torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
@@ -14,25 +15,19 @@ with torch.inference_mode(False):
     _PLAIN_KEYS = {_INFERENCE_KEYS, torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()}
 
 
+def _is_dense_cpu(x: Any) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and torch._C._dispatch_keys(x).raw_repr() in _PLAIN_KEYS
+
+
 def is_plain_cpu(x: Any) -> bool:
     """Dense memory on the CPU that nothing watches: not sparse, batched, wrapped or being traced."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) in (Tensor, nn.Parameter)
-        and torch._C._dispatch_keys(x).raw_repr() in _PLAIN_KEYS
-        and not torch.overrides.has_torch_function((x,))
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_tracing()
-    )
+    return is_unwatched() and _is_dense_cpu(x)
 
 
 def suits_kernels(*tensors: Any) -> bool:
     """Kernels know float32 and ordinary backward passes, and nothing of torch's other modes."""
-    return (
-        all(is_plain_cpu(x) and x.dtype is torch.float32 and x.numel() for x in tensors)
-        and not torch.is_autocast_enabled("cpu")
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
+    return is_unwatched() and all(
+        _is_dense_cpu(x) and x.dtype is torch.float32 and x.numel() for x in tensors
     )
 
 

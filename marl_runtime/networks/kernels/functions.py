@@ -3,33 +3,23 @@
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from marl_runtime.compiled import compiled
 
-ZERO, HALF, ONE, _SATURATED = map(np.float32, (0.0, 0.5, 1.0, 9.0))
-
-
-def _tanh_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
-    """Lambert's continued fraction for tanh(x) / x as two polynomials in x squared, highest power first."""
-    above, below = np.array([2.0 * depth - 1]), np.array([1.0])
-    for odd in range(2 * depth - 3, 0, -2):
-        above, below = polynomial.polyadd(odd * above, polynomial.polymulx(below)), above
-    return tuple(tuple((part / above[0]).astype(np.float32)[::-1]) for part in (below, above))
-
-
-_NUMERATOR, _DENOMINATOR = _tanh_fraction(13)
+ZERO, HALF, ONE, _SATURATED = map(np.float32, (0.0, 0.5, 1.0, 8.4))
+# The minimax fraction for tanh(x) / x up to there, in x squared and highest power first. It is within 2e-8.
+_NUMERATOR = tuple(map(np.float32, (1.4520969e-08, 2.1427097e-05, 0.003544586, 0.13422115, 1.0)))
+_DENOMINATOR = tuple(map(np.float32, (8.246289e-07, 0.00033662136, 0.02606284, 0.46755442, 1.0)))
 
 
 @compiled
 def tanh(x: Any) -> Any:
     x = _SATURATED if x > _SATURATED else x
     x = -_SATURATED if x < -_SATURATED else x
-    square, numerator, denominator = x * x, ZERO, ZERO
-    for coefficient in _NUMERATOR:
-        numerator = numerator * square + coefficient
-    for coefficient in _DENOMINATOR:
-        denominator = denominator * square + coefficient
+    square, numerator, denominator = x * x, _NUMERATOR[0], _DENOMINATOR[0]
+    for power in range(1, len(_NUMERATOR)):
+        numerator = numerator * square + _NUMERATOR[power]
+        denominator = denominator * square + _DENOMINATOR[power]
     return x * numerator / denominator
 
 

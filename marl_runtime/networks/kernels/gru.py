@@ -11,183 +11,191 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from marl_runtime.capture import launch
 from marl_runtime.compiled import compiled
-from marl_runtime.networks.kernels.dense import rows_of, weight_gradient
 from marl_runtime.networks.kernels.fallback import gradients_by_torch, needs_torch
 from marl_runtime.networks.kernels.functions import ONE, ZERO, logistic, tanh
-from marl_runtime.networks.kernels.products import add_gradients, multiply, pack, pack_transposed
+from marl_runtime.networks.kernels.products import (
+    add_outer_products,
+    add_rows,
+    aligned,
+    count_parts,
+    multiply,
+    pack,
+    rows_of_part,
+    summed_parts,
+)
+from marl_runtime.networks.kernels.tile import flags_at, floats_at
 
-_ROWS = 48
+_ROWS, _LEAST_ROWS_PER_PART = 48, 48
+# What a step keeps for going back: the gates, the state's share of the candidate, and the old state.
+_RESET, _UPDATE, _CANDIDATE, _SHARE, _BEFORE, _KEPT = range(6)
 
 
 @compiled
-def _entering(state: np.ndarray, keep: np.ndarray, before: np.ndarray) -> None:
-    for b in range(len(state)):
-        kept = ONE if keep[b] else ZERO
-        for j in range(state.shape[1]):
-            before[b, j] = kept * state[b, j]
+def _pack_gates(weight_at: int, width: int, transposed: bool) -> tuple:
+    weight = floats_at(weight_at, (3, width, width))
+    return pack(weight[0], transposed), pack(weight[1], transposed), pack(weight[2], transposed)
+
+
+@compiled
+def _fill_unless(flags_address: int, first: int, rows: np.ndarray, value: Any) -> None:
+    """Set the rows whose flag is false. With no flags, all are true."""
+    if flags_address:
+        flags = flags_at(flags_address + first, (len(rows),))
+        for b in range(len(rows)):
+            if not flags[b]:
+                rows[b] = value
 
 
 @compiled
 def _forward(
-    x: np.ndarray,
-    state: np.ndarray,
-    weights: tuple,
-    keep: np.ndarray,
-    advance: np.ndarray,
-    kept: np.ndarray,
-    after: np.ndarray,
-) -> None:
-    """`kept`, (T or 1, B, 5, H), gets the gates, the state's share of the candidate, and the old state."""
-    steps, batch, width = after.shape
-    input_weight, state_weight, input_bias, state_bias = weights
-    input_panels, state_panels = pack_transposed(input_weight), pack_transposed(state_weight)
-    before = np.empty((_ROWS, width), np.float32)
-    from_input, from_state = np.empty((_ROWS, 3, width), np.float32), np.empty((_ROWS, 3, width), np.float32)
-    for first in range(0, batch, _ROWS):
-        rows, count = slice(first, first + _ROWS), min(_ROWS, batch - first)
+    x_at: int, state_at: int, input_weight_at: int, state_weight_at: int, input_bias_at: int,
+    state_bias_at: int, keep_at: int, advance_at: int, kept_at: int, after_at: int,
+    steps: int, batch: int, width: int, part: int, parts: int,
+) -> None:  # fmt: skip
+    x, after = floats_at(x_at, (steps, batch, width)), floats_at(after_at, (steps, batch, width))
+    state, scratch = floats_at(state_at, (batch, width)), aligned(_KEPT * _ROWS * width)
+    from_input = _pack_gates(input_weight_at, width, np.bool_(True))
+    from_state = _pack_gates(state_weight_at, width, np.bool_(True))
+    input_bias, state_bias = floats_at(input_bias_at, (3, 1, width)), floats_at(state_bias_at, (3, 1, width))
+    begin, end = rows_of_part(batch, part, parts)
+    for first in range(begin, end, _ROWS):
+        count = min(_ROWS, end - first)
+        rows, size = slice(first, first + count), count * width
         for t in range(steps):
-            _entering(after[t - 1, rows] if t else state[rows], keep[t, rows], before)
-            multiply(
-                x[t, rows], np.bool_(False), input_panels, input_bias, from_input[:count].reshape(count, -1)
+            address = (
+                kept_at + 4 * _KEPT * width * (t * batch + first)
+                if kept_at
+                else np.int64(scratch.ctypes.data)
             )
-            multiply(before, np.bool_(False), state_panels, state_bias, from_state[:count].reshape(count, -1))
-            gates, new, moving = kept[t % len(kept), rows], after[t, rows], advance[t, rows]
-            for b in range(count):
-                for gate in range(2):
-                    for j in range(width):
-                        gates[b, gate, j] = logistic(from_input[b, gate, j] + from_state[b, gate, j])
-                for j in range(width):
-                    from_input[b, 2, j] += gates[b, 0, j] * from_state[b, 2, j]
-                for j in range(width):
-                    gates[b, 2, j] = tanh(from_input[b, 2, j])
-                for j in range(width):
-                    gates[b, 3, j] = from_state[b, 2, j]
-                for j in range(width):
-                    gates[b, 4, j] = before[b, j]
-                moves = ONE if moving[b] else ZERO
-                for j in range(width):
-                    new[b, j] = before[b, j] + moves * (ONE - gates[b, 1, j]) * (
-                        gates[b, 2, j] - before[b, j]
-                    )
+            kept, flat = floats_at(address, (_KEPT, count, width)), floats_at(address, (_KEPT, size))
+            old, new = (after[t - 1, rows] if t else state[rows]).reshape(-1), after[t, rows].reshape(-1)
+            for i in range(size):
+                flat[_BEFORE, i] = old[i]
+            _fill_unless(keep_at, t * batch + first, kept[_BEFORE], ZERO)
+            for gate in range(3):
+                multiply(x[t, rows], np.bool_(False), from_input[gate], input_bias[gate], kept[gate])
+                multiply(kept[_BEFORE], np.bool_(False), from_state[gate], state_bias[gate], kept[_SHARE])
+                own, share, reset = flat[gate], flat[_SHARE], flat[_RESET]
+                if gate == _CANDIDATE:
+                    for i in range(size):
+                        own[i] = tanh(own[i] + reset[i] * share[i])
+                else:
+                    for i in range(size):
+                        own[i] = logistic(own[i] + share[i])
+            _fill_unless(advance_at, t * batch + first, kept[_UPDATE], ONE)  # Which also stops its gradients.
+            before, update, candidate = flat[_BEFORE], flat[_UPDATE], flat[_CANDIDATE]
+            for i in range(size):
+                new[i] = before[i] + (ONE - update[i]) * (candidate[i] - before[i])
 
 
 @compiled
-def _through_gates(
-    gates: np.ndarray,
-    before: np.ndarray,
-    advance: np.ndarray,
-    d_new: np.ndarray,
-    d_input: np.ndarray,
-    d_state: np.ndarray,
-) -> None:
-    """One step backwards. `d_new` becomes the part of the old state's gradient that passes by the gates."""
-    width = before.shape[1]
-    for b in range(len(gates)):
-        moves = ONE if advance[b] else ZERO
-        for j in range(width):
-            update, candidate = gates[b, 1, j], gates[b, 2, j]
-            d_input[b, 2, j] = moves * d_new[b, j] * (ONE - update) * (ONE - candidate * candidate)
-        for j in range(width):
-            update = gates[b, 1, j]
-            d_input[b, 1, j] = moves * d_new[b, j] * (before[b, j] - gates[b, 2, j]) * update * (ONE - update)
-        for j in range(width):
-            d_state[b, 2, j] = d_input[b, 2, j] * gates[b, 0, j]
-        for j in range(width):
-            d_input[b, 0, j] = d_state[b, 2, j] * gates[b, 3, j] * (ONE - gates[b, 0, j])
-        for gate in range(2):
-            for j in range(width):
-                d_state[b, gate, j] = d_input[b, gate, j]
-        for j in range(width):
-            d_new[b, j] *= ONE - moves * (ONE - gates[b, 1, j])
+def _through_gates(kept: np.ndarray, arriving: np.ndarray, carried: np.ndarray, d_kept: np.ndarray) -> None:
+    """One step backwards. `carried` becomes the part of the old state's gradient that passes by the gates."""
+    reset, update, candidate, share, before = kept[0], kept[1], kept[2], kept[3], kept[4]
+    d_reset, d_update, d_candidate, d_share = d_kept[0], d_kept[1], d_kept[2], d_kept[3]
+    for i in range(len(carried)):
+        d_new = carried[i] + arriving[i]
+        d_candidate[i], carried[i] = d_new * (ONE - update[i]), d_new * update[i]
+    for i in range(len(carried)):
+        d_update[i] = d_candidate[i] * update[i] * (before[i] - candidate[i])
+        d_candidate[i] *= ONE - candidate[i] * candidate[i]
+    for i in range(len(carried)):
+        d_share[i] = d_candidate[i] * reset[i]
+        d_reset[i] = d_share[i] * share[i] * (ONE - reset[i])
 
 
 @compiled
 def _backward(
-    x: np.ndarray,
-    weights: tuple,
-    keep: np.ndarray,
-    advance: np.ndarray,
-    kept: np.ndarray,
-    d_after: np.ndarray,
-    d_x: np.ndarray,
-    trains: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fills `d_x`. Returns the gradients of the first state and, if `trains`, the weights and biases."""
-    steps, batch, width = d_after.shape
-    input_panels, state_panels = pack(weights[0]), pack(weights[1])
-    d_weights, d_biases = np.zeros((2, width, 3 * width), np.float32), np.zeros((2, 3 * width), np.float32)
-    d_first, zeros = np.zeros((batch, width), np.float32), np.zeros((1, width), np.float32)
-    for first in range(0, batch, _ROWS):
-        rows, count = slice(first, first + _ROWS), min(_ROWS, batch - first)
-        before, carried = np.empty((count, width), np.float32), d_first[rows]
-        d_input, d_state = np.empty((count, 3, width), np.float32), np.empty((count, 3, width), np.float32)
+    x_at: int, input_weight_at: int, state_weight_at: int, keep_at: int, kept_at: int, d_after_at: int,
+    d_x_at: int, d_state_at: int, d_weights_at: int, d_biases_at: int,
+    steps: int, batch: int, width: int, part: int, parts: int,
+) -> None:  # fmt: skip
+    """Each part has its own gradients of the weights and the biases. What is not wanted has the address 0."""
+    x, d_x = floats_at(x_at, (steps, batch, width)), floats_at(d_x_at, (steps, batch, width))
+    d_after, d_state = floats_at(d_after_at, (steps, batch, width)), floats_at(d_state_at, (batch, width))
+    d_weights = floats_at(d_weights_at, (parts, 2, 3, width, width))[part]
+    d_biases = floats_at(d_biases_at, (parts, 2, 3, width))[part]
+    if d_weights_at:
+        d_weights.reshape(-1)[:], d_biases[:] = ZERO, ZERO
+    to_input = _pack_gates(input_weight_at, width, np.bool_(False))
+    to_state = _pack_gates(state_weight_at, width, np.bool_(False))
+    zeros, scratch = np.zeros((1, width), np.float32), aligned(_BEFORE * _ROWS * width)
+    begin, end = rows_of_part(batch, part, parts)
+    for first in range(begin, end, _ROWS):
+        count = min(_ROWS, end - first)
+        rows, size = slice(first, first + count), count * width
+        carried, d_flat = d_state[rows], scratch[: _BEFORE * size].reshape(_BEFORE, size)
+        d_kept = d_flat.reshape(_BEFORE, count, width)
+        carried[:] = ZERO
         for t in range(steps - 1, -1, -1):
-            arriving, gates = d_after[t, rows], kept[t, rows]
-            for b in range(count):
-                for j in range(width):
-                    before[b, j] = gates[b, 4, j]
-                for j in range(width):
-                    carried[b, j] += arriving[b, j]
-            _through_gates(kept[t, rows], before, advance[t, rows], carried, d_input, d_state)
-            multiply(d_input.reshape(count, -1), np.bool_(False), input_panels, zeros, d_x[t, rows])
-            if trains:
-                add_gradients(x[t, rows], d_input.reshape(count, -1), d_weights[0], d_biases[0])
-                add_gradients(before, d_state.reshape(count, -1), d_weights[1], d_biases[1])
-            multiply(d_state.reshape(count, -1), np.bool_(False), state_panels, carried, carried)
-            _entering(carried.copy(), keep[t, rows], carried)
-    return d_first, d_weights, d_biases
+            kept = floats_at(kept_at + 4 * _KEPT * width * (t * batch + first), (_KEPT, count, width))
+            _through_gates(
+                kept.reshape(_KEPT, size), d_after[t, rows].reshape(-1), carried.reshape(-1), d_flat
+            )
+            for gate in range(3):
+                d_input, d_share = d_kept[gate], d_kept[_SHARE if gate == _CANDIDATE else gate]
+                multiply(
+                    d_input, np.bool_(False), to_input[gate], d_x[t, rows] if gate else zeros, d_x[t, rows]
+                )
+                multiply(d_share, np.bool_(False), to_state[gate], carried, carried)
+                if d_weights_at:
+                    add_outer_products(d_input, x[t, rows], d_weights[0, gate])
+                    add_outer_products(d_share, kept[_BEFORE], d_weights[1, gate])
+                    add_rows(d_input, d_biases[0, gate])
+                    add_rows(d_share, d_biases[1, gate])
+            _fill_unless(keep_at, t * batch + first, carried, ZERO)
 
 
-def _run(
-    x: Tensor, state: Tensor, masks: tuple, weights: tuple[Tensor, ...], steps_kept: int
-) -> tuple[Tensor, Tensor]:
-    _, batch, width = shape = x.shape
-    after, kept = x.new_empty(shape), x.new_empty(steps_kept, batch, 5, width)
-    arrays = rows_of(x).reshape(shape), rows_of(state), tuple(map(rows_of, weights)), *map(rows_of, masks)
-    _forward(*arrays, kept.numpy(), after.numpy())
-    return after, kept
+def _parts(x: Tensor) -> int:
+    return count_parts(x.shape[1], _LEAST_ROWS_PER_PART, 6 * x.numel() * x.shape[2])
 
 
-def _by_torch(keep: Tensor, advance: Tensor, x: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
+def _run(masks: tuple, x: Tensor, state: Tensor, weights: tuple[Tensor, ...], kept: Tensor | None) -> Tensor:
+    after = x.new_empty(x.shape)
+    launch(_forward, (x, state, *weights, *masks), (kept, after), *x.shape, parts=_parts(x))
+    return after
+
+
+def _by_torch(
+    keep: Tensor | None, advance: Tensor | None, x: Tensor, state: Tensor, *weights: Tensor
+) -> Tensor:
     states = []
     for t in range(len(x)):
-        state = state * keep[t, :, None]
-        state = torch.where(advance[t, :, None], torch.gru_cell(x[t], state, *weights), state)
-        states.append(state)
+        state = state if keep is None else state * keep[t, :, None]
+        moved = torch.gru_cell(x[t], state, *weights)
+        states.append(state := moved if advance is None else torch.where(advance[t, :, None], moved, state))
     return torch.stack(states)
 
 
 class _Unroll(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, keep: Tensor, advance: Tensor, x: Tensor, state: Tensor, *weights: Tensor
-    ) -> Tensor:
-        after, kept = _run(x, state, (keep, advance), weights, len(x))
+    def forward(ctx: Any, keep: Any, advance: Any, x: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
+        kept = x.new_empty(_KEPT * x.numel())
         ctx.save_for_backward(kept, keep, advance, x, state, *weights)
-        return after
+        return _run((keep, advance), x, state, weights, kept)
 
     @staticmethod
     def backward(ctx: Any, d_after: Tensor) -> tuple[Tensor | None, ...]:
         (kept, keep, advance, *inputs), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
         if needs_torch(d_after):
             return None, None, *gradients_by_torch(partial(_by_torch, keep, advance), inputs, wanted, d_after)
-        x, _, *weights = inputs
-        d_x, arrays = x.new_empty(x.shape), tuple(map(rows_of, weights))
-        d_state, d_weights, d_biases = _backward(
-            *(rows_of(x).reshape(x.shape), arrays, rows_of(keep), rows_of(advance), kept.numpy()),
-            *(rows_of(d_after).reshape(x.shape), d_x.numpy(), any(wanted[2:])),
+        (x, state, *weights), parts = inputs, _parts(d_after)
+        d_x, d_state = x.new_empty(x.shape), x.new_empty(state.shape)
+        trained = [x.new_empty(parts, 2, *each.shape) if any(wanted[2:]) else None for each in weights[::2]]
+        launch(
+            _backward, (x, *weights[:2], keep, kept, d_after), (d_x, d_state, *trained), *x.shape, parts=parts
         )
-        d_trained = *(weight_gradient(each, arrays[0]) for each in d_weights), *torch.from_numpy(d_biases)
-        return None, None, d_x, torch.from_numpy(d_state), *d_trained
+        pairs = [(None, None) if each is None else summed_parts(each) for each in trained]
+        return None, None, d_x, d_state, *pairs[0], *pairs[1]
 
 
 def unroll_gru(
     cell: torch.nn.GRUCell, x: Tensor, state: Any, keep: Tensor | None, advance: Tensor | None
 ) -> Tensor:
     """The state after each step of `x`, both (T, B, H)."""
-    masks = tuple(x.new_ones(x.shape[:2], dtype=torch.bool) if m is None else m for m in (keep, advance))
     weights = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh
     if torch.is_grad_enabled():
-        return _Unroll.apply(*masks, x, state, *weights)
-    return _run(x, state, masks, weights, 1)[0]
+        return _Unroll.apply(keep, advance, x.contiguous(), state, *weights)
+    return _run((keep, advance), x, state, weights, None)

@@ -1,0 +1,227 @@
+"""Decides when a function is run by Python, and when by a recording of it."""
+
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from marl_runtime.capture.program import Program, Tape
+from marl_runtime.capture.purity import Guards, Inspection
+from marl_runtime.capture.recording import NotCapturable, Recorder, active, is_unwatched
+
+Result = TypeVar("Result")
+
+FIRST_CALLS = 12
+"""Calls of one kind before it is worth recording. Later attempts wait twice as long each."""
+_FREE_ATTEMPTS = 3
+_MOST_KINDS = 1000
+_MOST_BYTES = 2**29
+_LEAST_SECONDS_FOR_THREADS = 500e-6
+_SECONDS_PER_TRIAL = 50  # Of running the faster program, for each second of trying the slower again.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def _flatten(value: Any, tensors: list[Tensor]) -> Hashable:
+    """Moves the tensors of nested tuples, lists, dicts and partials into a list. Returns the rest."""
+    if isinstance(value, Tensor):
+        tensors.append(value)
+        return Tensor, value.shape, value.dtype
+    if isinstance(value, tuple | list):
+        return type(value), *[_flatten(each, tensors) for each in value]
+    if isinstance(value, dict):
+        return dict, tuple(value), _flatten([*value.values()], tensors)
+    if isinstance(value, partial):
+        return partial, _flatten((value.func, value.args, value.keywords), tensors)
+    return None, value
+
+
+def _unflatten(layout: Any, tensors: Iterator[Tensor]) -> Any:
+    kind = layout[0]
+    if kind is Tensor:
+        return next(tensors)
+    if kind is None:
+        return layout[1]
+    if kind is dict:
+        return dict(zip(layout[1], _unflatten(layout[2], tensors), strict=True))
+    if kind is partial:
+        function, args, keywords = _unflatten(layout[1], tensors)
+        return partial(function, *args, **keywords)
+    return getattr(kind, "_make", kind)([_unflatten(each, tensors) for each in layout[1:]])
+
+
+def _fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Rounding may depend on how a tensor lies in memory, so Python gets them as a recording does."""
+    return [x.clone(memory_format=torch.contiguous_format) for x in tensors]
+
+
+def _as_bytes(tensors: Sequence[Tensor]) -> list[bytes]:
+    return [x.detach().numpy().tobytes() for x in tensors]
+
+
+class _Recording:
+    """A tape and its programs: one for each thread that calls at once, or else one with several lanes too."""
+
+    def __init__(self, tape: Tape, layout: Hashable, guards: Guards, threads: int) -> None:
+        self.tape, self.layout, self.guards = tape, layout, guards
+        self.programs = [Program(tape, 1)]
+        if threads > 1 and sum(each.seconds for each in tape.operations) > _LEAST_SECONDS_FOR_THREADS:
+            self.programs.append(Program(tape, threads))
+        self._idle = self.programs[:1]
+        self._seconds, self._since_trial = [0.0] * len(self.programs), 0.0
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if len(self._seconds) > 1:
+            return self._run_faster(inputs)
+        try:
+            program = self._idle.pop()
+        except IndexError:
+            self.programs.append(program := Program(self.tape, 1))
+        outputs = program(inputs)
+        self._idle.append(program)
+        return outputs
+
+    def _run_faster(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Lanes lose to one thread while other programs want the cores."""
+        seconds = self._seconds
+        faster = int(seconds[1] < seconds[0])
+        is_trial = self._since_trial > _SECONDS_PER_TRIAL * seconds[1 - faster]
+        chosen, began = faster ^ is_trial, perf_counter()
+        outputs = self.programs[chosen](inputs)
+        taken = perf_counter() - began
+        seconds[chosen] = taken if is_trial or not seconds[chosen] else 0.9 * seconds[chosen] + 0.1 * taken
+        self._since_trial = 0.0 if is_trial else self._since_trial + taken
+        return outputs
+
+
+class Captured(Generic[Result]):
+    """`function`, which takes and returns nested tensors and may change others in place.
+
+    A kind of call is the shapes of its tensors, its other arguments, and what it has `assumed`. Once a kind
+    is frequent, three calls qualify it. The first is inspected for whose code it runs. The second must leave
+    all that this code can read as it was, and is then recorded. In the third, the recording must give
+    Python's result to the bit. Python has the last word in all three, and whenever a guard fails afterwards.
+    """
+
+    def __init__(self, function: Callable[..., Result], threads: int = 1, unread: Sequence[str] = ()) -> None:
+        """With more than one of `threads`, only one thread may call. `unread` is as for `Guards`."""
+        self._function, self._threads, self._unread = function, threads, frozenset(unread)
+        self._assumptions: dict[tuple, Callable[[], Any]] = {}
+        self._calls: Counter[Hashable] = Counter()
+        self._candidates: dict[Hashable, Guards | _Recording] = {}
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._attempts = self.repeats = 0
+        self.objection = ""
+        """Why the latest attempt failed."""
+
+    def __call__(self, *arguments: Any) -> Result:
+        tensors: list[Tensor] = []
+        layout = _flatten(arguments, tensors)
+        if not all(x.is_cpu and not x.requires_grad for x in tensors) or active.recorder is not None:
+            return self._function(*arguments)
+        if not is_unwatched() or torch.is_anomaly_enabled():
+            return self._by_python(layout, tensors)
+        kind = self._kind(layout)
+        if (recording := self._recordings.get(kind)) is not None:
+            if recording.guards.hold():
+                self.repeats += 1
+                return _unflatten(recording.layout, iter(recording.run(tensors)))
+            self._recordings.pop(kind, None)
+        if len(self._calls) > _MOST_KINDS:
+            self._calls.clear()
+        self._calls[kind] += 1
+        is_due = kind in self._candidates or (
+            self._calls[kind] >= FIRST_CALLS << max(self._attempts - _FREE_ATTEMPTS, 0)
+        )
+        if not is_due or sys.getprofile() is not None or not _ONE_AT_A_TIME.acquire(blocking=False):
+            return self._by_python(layout, tensors)
+        try:
+            return self._qualify(kind, layout, tensors)
+        finally:
+            _ONE_AT_A_TIME.release()
+
+    def close(self) -> None:
+        for recording in (*self._recordings.values(), *self._candidates.values()):
+            for program in recording.programs if isinstance(recording, _Recording) else ():
+                program.close()
+        self._recordings, self._candidates = {}, {}
+
+    def _kind(self, layout: Hashable) -> Hashable:
+        return layout, torch.is_grad_enabled(), *[function() for function in self._assumptions.values()]
+
+    def _by_python(self, layout: Hashable, tensors: Sequence[Tensor]) -> Result:
+        return self._function(*_unflatten(layout, iter(_fresh(tensors))))
+
+    def _qualify(self, kind: Hashable, layout: Hashable, tensors: Sequence[Tensor]) -> Result:
+        candidate, self._calls[kind] = self._candidates.pop(kind, None), 0
+        if isinstance(candidate, _Recording) and candidate.guards.hold():
+            return self._verify(kind, candidate, layout, tensors)
+        inspection = Inspection()
+        result = inspection.run(partial(self._by_python, layout, tensors))
+        try:
+            if inspection.objection:
+                raise NotCapturable(inspection.objection)
+            if inspection.assumptions.keys() - self._assumptions.keys():
+                self._assumptions = self._assumptions | inspection.assumptions
+                self._calls[self._kind(layout)] = FIRST_CALLS
+            elif candidate is None:
+                self._candidates[kind] = Guards(inspection, (self._function, layout), self._unread)
+            elif isinstance(candidate, Guards) and candidate.hold():
+                self._candidates[kind] = self._record(layout, tensors, candidate)
+                self._attempts += 1
+            else:
+                raise NotCapturable("it reads something that changes")
+        except (NotCapturable, RuntimeError) as error:  # Torch's interpreter does not know every argument.
+            self._refuse(str(error))
+        return result
+
+    def _record(self, layout: Hashable, tensors: Sequence[Tensor], guards: Guards) -> _Recording:
+        held = sum(program.nbytes for each in self._recordings.values() for program in each.programs)
+        if held > _MOST_BYTES:
+            raise NotCapturable("its other recordings hold too much memory")
+        recorder, outputs, has_gradients = Recorder(), [], torch.is_grad_enabled()  # type: ignore[var-annotated]
+        # In inference mode, the recorder would be shown operators that are made of others.
+        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+            inputs = _fresh(tensors)
+            with recorder.undone_afterwards():
+                result_layout = _flatten(self._function(*_unflatten(layout, iter(inputs))), outputs)
+        if any(x.requires_grad for x in outputs):
+            raise NotCapturable("its result has a gradient")
+        threads = self._threads if torch.get_num_threads() == 1 else 1
+        return _Recording(Tape(recorder, inputs, outputs), result_layout, guards, threads)
+
+    def _verify(
+        self, kind: Hashable, recording: _Recording, layout: Hashable, tensors: Sequence[Tensor]
+    ) -> Result:
+        written = [torch.empty(0, dtype=torch.uint8).set_(each) for each in recording.tape.written()]
+        before, draws, generator = _fresh(written), recording.tape.draws, torch.get_rng_state()
+
+        def effects(outputs: Sequence[Tensor]) -> list[bytes]:
+            return _as_bytes([*outputs, *written, *[torch.get_rng_state()] * draws])
+
+        found: list[Any] = []
+        for program in recording.programs:
+            try:
+                found.append(effects(program(tensors)))
+            except RuntimeError as error:
+                found.append(error)
+            for tensor, saved in zip(written, before, strict=True):
+                tensor.copy_(saved)
+            if draws:
+                torch.set_rng_state(generator)
+        result, outputs = self._by_python(layout, tensors), []  # type: ignore[var-annotated]
+        if _flatten(result, outputs) == recording.layout and found == [effects(outputs)] * len(found):
+            self._recordings[kind] = recording
+        else:
+            self._refuse(next((str(x) for x in found if isinstance(x, Exception)), "its recording differs"))
+        return result
+
+    def _refuse(self, objection: str) -> None:
+        self._attempts, self.objection = self._attempts + 1, objection
+        logging.getLogger("marl_runtime").debug("%s is run by Python: %s.", self._function, objection)
