@@ -17,7 +17,7 @@ EnvOptions = Annotated[
 
 Changes = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="env.OPTION=VALUE, or scenario=NAME to give it anew."),
+    typer.Option("--set", metavar="KEY=VALUE", help="env.OPTION=VALUE, scenario=NAME, or compiled=false."),
 ]
 Sample = Annotated[
     bool | None,
@@ -41,8 +41,10 @@ def playing_options(assignments: list[str] | None, sample: bool | None) -> dict[
     """As keyword arguments for the functions that play saved teams."""
     settings = parse_assignments(assignments or [])
     scenario = str(settings.pop("scenario")) if "scenario" in settings else None
-    options = _only_options(settings, "--set env.KEY=VALUE and --set scenario=NAME")
-    return {"greedy": None if sample is None else not sample, "env_options": options, "scenario": scenario}
+    compiled = {"compiled": settings.pop("compiled")} if "compiled" in settings else {}
+    options = _only_options(settings, "--set env.KEY=VALUE, --set scenario=NAME and --set compiled=false")
+    greedy = None if sample is None else not sample
+    return {"greedy": greedy, "env_options": options, "scenario": scenario} | compiled
 
 
 def _only_options(settings: dict[str, Any], taken: str) -> dict[str, Any]:

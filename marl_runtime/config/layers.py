@@ -47,7 +47,7 @@ class RunSettings(Settings):
     workers: Count | Auto = "auto"
     """Processes that step plain envs. Results do not depend on it."""
     compiled: bool | Auto = "auto"
-    """Whether to use the compiled MPE; `"auto"` does where it covers the scenario."""
+    """Whether to use the compiled form of an env; `"auto"` does where one covers its options."""
     timeout: Rate = 0.0
     """Seconds after which a worker counts as hung; 0 waits for ever."""
     device: Annotated[str, ANY_CASE, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"

@@ -38,6 +38,7 @@ def crossplay(
     seed: int = 0,
     env_options: Mapping[str, Any] | None = None,
     scenario: Scenario | None = None,
+    compiled: bool | None = None,
     trust: bool = False,
 ) -> Crossplay:
     """Play every ordered pair of runs on the same episodes. `runs` may hold folders of runs.
@@ -50,7 +51,7 @@ def crossplay(
     if not 2 <= len(found) <= MOST_RUNS:
         raise UsageError(f"Crossplay takes from 2 to {MOST_RUNS} different runs, found {len(found):,}.")
     with (
-        saved_teams(list(found.values()), which, scenario, env_options, trust) as saved,
+        saved_teams(list(found.values()), which, scenario, env_options, trust, compiled) as saved,
         playing(saved, episodes, seed) as play,
     ):
         teams = [team.acting(greedy) for team in saved.teams]

@@ -86,12 +86,14 @@ def saved_teams(
     scenario: Scenario | None,
     env_options: Mapping[str, Any] | None,
     trust: bool,
+    compiled: bool | None = None,
 ) -> Iterator[SavedTeams]:
     """Checks that the runs may be opened before any code is loaded, and says which code has changed."""
     with holding_code(), ExitStack() as stack:
         saved = [stack.enter_context(opened(run, trust, bool(scenario))) for run in runs]
         first, *others = (
-            saved_settings(run, env_options, scenario).for_evaluation(env_options or ()) for run in runs
+            saved_settings(run, env_options, scenario, compiled).for_evaluation(env_options or ())
+            for run in runs
         )
         for run, other in zip(runs[1:], others, strict=True):
             if (comparable_reference(other.scenario), other.env) != (
@@ -146,6 +148,7 @@ def evaluate_run(
     env_options: Mapping[str, Any] | None = None,
     random: str | Sequence[str] = (),
     scenario: Scenario | None = None,
+    compiled: bool | None = None,
     compare: bool = False,
     trust: bool = False,
 ) -> Scores:
@@ -160,11 +163,12 @@ def evaluate_run(
         env_options: Laid over the options that the run was trained with.
         random: Names or globs of agents that act at random instead.
         scenario: Played instead of the one that the run names, such as a lambda or a file that has moved.
+        compiled: False plays in the Python original of a compiled env, and True the other way round.
         compare: Also play the other way, greedy or sampled, if the team can.
         trust: Open a run that names code, although this user did not train it.
     """
     with (
-        saved_teams([run], which, scenario, env_options, trust) as saved,
+        saved_teams([run], which, scenario, env_options, trust, compiled) as saved,
         playing(saved, episodes, seed) as play,
     ):
         team, replaced = saved.teams[0].acting(greedy), named_agents(random, saved.spec)

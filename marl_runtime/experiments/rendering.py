@@ -65,6 +65,7 @@ def render_run(
     env_options: Mapping[str, Any] | None = None,
     greedy: bool | None = None,
     scenario: Scenario | None = None,
+    compiled: bool | None = None,
     trust: bool = False,
 ) -> Path:
     """Film evaluation episodes, one frame a step, into `out`: by default the run's render.gif.
@@ -80,7 +81,7 @@ def render_run(
     if not 0 <= seconds_per_frame <= _LONGEST_FRAME:
         raise UsageError(f"A frame lasts from 0 to {_LONGEST_FRAME:.0f} seconds, found {seconds_per_frame}.")
     with (
-        saved_teams([run], which, scenario, env_options, trust) as saved,
+        saved_teams([run], which, scenario, env_options, trust, compiled) as saved,
         _Filmed(make_env(saved.settings, 1, workers=0, render=True)) as env,
     ):
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from marl_runtime.compiled.options import check_flag
 from marl_runtime.config.files import read_run_config
 from marl_runtime.config.layers import RunSettings, make_config
 from marl_runtime.errors import UsageError
@@ -54,13 +55,18 @@ def natural_order(text: str) -> list[Any]:
 
 
 def saved_settings(
-    run: Folder, env_options: Mapping[str, Any] | None = None, scenario: Scenario | None = None
+    run: Folder,
+    env_options: Mapping[str, Any] | None = None,
+    scenario: Scenario | None = None,
+    compiled: bool | None = None,
 ) -> RunSettings:
-    """The run's settings, with `env_options` laid over its own, and `scenario` in the place of its own."""
+    """The run's settings, with `env_options` laid over its own, and the others in the place of its own."""
     folder = RunFolder(run)
     folder.read_description()
     changes = {"env": env_options or {}} | ({"scenario": scenario} if scenario else {})
     settings = make_config(read_run_config(folder), changes).run
+    if compiled is not None:
+        return settings.model_copy(update={"compiled": check_flag("compiled", compiled)})
     if (env_options or scenario) and settings.compiled:
         # The compiled env may not cover the new scenario or options.
         return settings.model_copy(update={"compiled": "auto"})

@@ -5,8 +5,10 @@ import lbforaging.foraging
 import numpy as np
 import pytest
 from gymnasium import spaces
+from typer.testing import CliRunner
 
-from marl_runtime import foraging, make_vec_env
+from marl_runtime import foraging, make_vec_env, train
+from marl_runtime.cli.main import app
 from marl_runtime.compiled.comparison import compare
 from marl_runtime.compiled.options import UncoveredOption
 from marl_runtime.errors import UsageError
@@ -81,6 +83,20 @@ def test_the_name_is_compiled_by_default_and_is_no_mpe():
     assert vars(env.spec) == vars(original.spec) | {"compiled": True, "stock_mpe": False}
     env.reset(seed=0)
     assert env.render(0).dtype == np.uint8 and not np.array_equal(env.render(0), env.render(1))
+
+
+def test_a_run_is_evaluated_in_the_original_on_request(tmp_path, monkeypatch):
+    run = train(SMALL, out=tmp_path, steps=8, num_envs=2, rollout_length=4, eval_episodes=0, quiet=True)
+    original, actions = lbforaging.foraging.ForagingEnv.step, []
+
+    def step(env, joint):
+        actions.append(joint)
+        return original(env, joint)
+
+    monkeypatch.setattr(lbforaging.foraging.ForagingEnv, "step", step)
+    command = ["eval", str(run.path), "--episodes", "1", "--greedy"]
+    assert CliRunner().invoke(app, command).exit_code == 0 and not actions
+    assert CliRunner().invoke(app, [*command, "--set", "compiled=false"]).exit_code == 0 and actions
 
 
 def test_changed_rules_are_never_replaced_by_ours(monkeypatch, caplog):
