@@ -1,4 +1,4 @@
-"""The names that extensions import. docs/extending.md describes each of them."""
+"""The names that extensions import. docs/extending.md and docs/team-models.md describe them."""
 
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.base import Learner
