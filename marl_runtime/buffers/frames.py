@@ -5,7 +5,7 @@ E is the number of envs, A the agents of one group, and N all of a learner's age
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor
 from marl_runtime.buffers.columns import by_column
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
 from marl_runtime.envs.masks import mask_parts
-from marl_runtime.envs.trees import Tree, leaf_spaces, leaves
+from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, map_tree
 
 Sources: TypeAlias = tuple[tuple[Tensor, ...], ...]
 """For each of some groups of agents, the leaves of a space, (E, A, *shape)."""
@@ -46,6 +46,11 @@ def _stored_dtype(space: Space) -> np.dtype:
     """The space's own, unless it is one that torch cannot index."""
     dtype = np.dtype(space.dtype)
     return np.dtype(np.int64) if dtype.kind == "u" and dtype.itemsize > 1 else dtype
+
+
+def stacked(steps: Sequence[Any]) -> Any:
+    """Alike trees of tensors as one, with a new first axis."""
+    return map_tree(lambda *each: None if each[0] is None else torch.stack(each), *steps)
 
 
 def group_by_space(agents: Sequence[AgentID], spaces: Mapping[AgentID, Space]) -> list[tuple[AgentID, ...]]:
@@ -101,6 +106,10 @@ class FrameReader:
         if self._latest is None or self._latest[0] is not frame:
             self._latest = frame, self._convert(frame)
         return self._latest[1]
+
+    def read_episode(self, frames: Sequence[Frame]) -> Observed:
+        """Frames one after another, (T, E, ...)."""
+        return stacked([self._convert(frame) for frame in frames])
 
     def others_actions(self, frame: Frame, actions: Mapping[AgentID, Tree]) -> Sources:
         """What the agents of other learners did in `frame`; zeros for one that did not act."""

@@ -43,6 +43,13 @@ class Actors:
                 actions.append(action)
         return outputs, actions
 
+    def peek(self, observed: Observed) -> tuple[list[Tensor], list[Tensor]]:
+        """What a greedy `act` would give, without moving any hidden state on."""
+        before = list(self.hidden_states)
+        found = self.act(observed, lambda index, outputs: self._groups[index].policy.head.greedy(outputs))
+        self.hidden_states = before
+        return found
+
     def _input(self, index: int, observed: Observed) -> PolicyInput:
         acting, history = observed.acting[None, :, self._reader.columns[index]], History()
         if index in self._recurrent:

@@ -120,6 +120,13 @@ class Learner(ABC):
         """See what the last actions led to, and update if it is time."""
         self.steps += self.context.num_envs
 
+    def values(self, frames: Sequence[Frame], actions: Sequence[Mapping[AgentID, Tree]]) -> Tensor | None:
+        """(T, its agents), in the env's units, for one env's frames from an episode's start on.
+
+        `actions` are everybody's greedy ones. None where the learner estimates no values.
+        """
+        return None
+
     def log(self, group: Group, /, **numbers: Tensor | float) -> None:
         """They appear as `train/GROUP/NAME`."""
         for name, number in numbers.items():

@@ -13,7 +13,7 @@ from torch import Tensor
 from marl_runtime.buffers.frames import FrameReader
 from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.sampling import random_actions
-from marl_runtime.envs.trees import Tree, leaves, map_tree
+from marl_runtime.envs.trees import Tree, leaves, map_tree, nest
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.actors import Actors
 from marl_runtime.learners.base import Context, Learner
@@ -52,6 +52,17 @@ class PolicyPlayer(Player):
     @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         return self._actors.for_env(self._actors.act(self._reader.read(frame), self._choose)[1])
+
+    @torch.inference_mode()
+    def distributions(self, frame: Frame) -> dict[AgentID, Tree]:
+        """In the first env: each leaf's probabilities, or its "mean" and "std". No hidden state moves on."""
+        found = {}
+        for group, outputs in zip(self.groups, self._actors.peek(self._reader.read(frame))[0], strict=True):
+            for slot, agent in enumerate(group.agents):
+                by_leaf = group.policy.head.distribution(outputs[:1, slot])
+                arrays = ({name: x[0].cpu().numpy().copy() for name, x in leaf.items()} for leaf in by_leaf)
+                found[agent] = nest(group.action_space, (x.get("probabilities", x) for x in arrays))
+        return found
 
     def _choose(self, index: int, outputs: Tensor) -> Tensor:
         group = self.groups[index]

@@ -83,6 +83,13 @@ class Objective:
             bounds[0], bounds[1] = -np.inf, np.inf
         return self._reader.tensor(bounds)
 
+    def real(self, values: Tensor) -> Tensor:
+        """`values`, (..., C), in the env's units. The scale is read anew, since no checkpoint holds it."""
+        zeros = np.zeros((1, self.columns))
+        _, scale = self.scaler(zeros, zeros, zeros, zeros.astype(bool), self.limits_end())
+        mean, std = self._reader.tensor(np.array(scale[:2], np.float32))
+        return torch.addcmul(mean, values, std)
+
     def real_means(self, values: Tensor, loss_mask: Tensor) -> Tensor:
         """Each column's mean of `values`, (T, B, C), in the env's units."""
         mean, std = self._reader.tensor(np.array(self.scale[:2], np.float32))

@@ -1,12 +1,14 @@
 """A run's checkpoints. The newest two are kept, so that a damaged one costs only the work between them."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from marl_runtime.errors import RunError
+from marl_runtime.learners.base import Learner
 from marl_runtime.runs.folder import RunFolder, writing
-from marl_runtime.runs.migrations import format_1
+from marl_runtime.runs.migrations import format_1, learning
 from marl_runtime.runs.tensor_files import read_tensors, write_tensors
 
 _KEPT = 2
@@ -42,6 +44,13 @@ def load_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
     if errors:
         raise RunError(f"{' '.join(errors)} No checkpoint is left to resume from.")
     return None
+
+
+def restore_learners(learners: Sequence[Learner], checkpoint: dict[str, Any]) -> None:
+    for learner, saved in zip(learners, checkpoint["learners"], strict=True):
+        learner.load_state_dict(
+            learning.learner_state(saved, learner) if checkpoint["format"] == 1 else saved
+        )
 
 
 def set_damaged_aside(folder: RunFolder, step: int) -> None:

@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from gymnasium.vector.utils import create_empty_array
 
-from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
-from marl_runtime.envs.masks import declared_part, mask_parts, read_action_mask
+from marl_runtime.envs.contract import AgentID, Frame
 from marl_runtime.envs.trees import Tree, leaf_spaces, leaves, nest
 from marl_runtime.envs.validation import check_whole_number
-from marl_runtime.envs.values import Mismatch, as_numbers, layout, require, split
-from marl_runtime.errors import UsageError, unknown_name
+from marl_runtime.errors import unknown_name
 from marl_runtime.learners.base import Context
-from marl_runtime.learners.fixed import Player
+from marl_runtime.learners.fixed import Player, PolicyPlayer
 from marl_runtime.learners.team import Team, make_player
 from marl_runtime.references.holding import holding_code
 from marl_runtime.runs.folder import RunFolder
 from marl_runtime.runs.saved_team import env_agents, load_team, masked_agents
+from marl_runtime.training.plain_frames import PlainFrames
 
 
 class PlayingTeam:
@@ -34,18 +32,12 @@ class PlayingTeam:
         self.agents = team.agents
         self.greedy = team.is_greedy
         self._stream = None if seed is None else torch.Generator().manual_seed(seed).get_state()
+        self._team, self._frames = team, PlainFrames(team, env_agents, masked_agents)
         groups = {agent: team.group_of(agent) for agent in self.agents}
-        observation_spaces = {agent: group.observation_space for agent, group in groups.items()}
-        action_spaces = {agent: group.action_space for agent, group in groups.items()}
-        maskable = frozenset(agent for agent, space in action_spaces.items() if mask_parts(space))
-        self._spec = EnvSpec(
-            "the env", tuple(env_agents), observation_spaces, action_spaces, masked_agents=maskable
-        )
-        self._masked_in_training = masked_agents
         # Agents that can act apart do, so that one's turn costs nothing for the others.
         casts = [x for x in team.linked() if x[0].team_model]
         casts += [[group.only([agent])] for agent, group in groups.items() if not group.team_model]
-        players = [make_player(cast, Context(self._spec, 1)) for cast in casts]
+        players = [make_player(cast, Context(self._frames.spec, 1)) for cast in casts]
         self._players: dict[AgentID, Player] = {agent: x for x in players for agent in x.agents}
 
     def reset(self, agent: AgentID | None = None) -> None:
@@ -59,15 +51,42 @@ class PlayingTeam:
         self, observations: Mapping[AgentID, Any], infos: Mapping[AgentID, Any] | None = None
     ) -> dict[AgentID, Any]:
         """An action for each agent in `observations`. `infos` is needed only if it holds the action masks."""
-        known = [agent for agent in observations if str(agent) in self._players]
-        if observations and not known:
-            raise unknown_name("agent", next(iter(observations)), self.agents)
-        seen = {str(agent): self._read(agent, observations[agent], infos) for agent in known}
-        batches: dict[AgentID, Tree] = {}
+        known, batches = self._frames.known(observations), dict[AgentID, Tree]()
         with self._own_stream():
-            for player in dict.fromkeys(self._players[name] for name in seen):
-                batches |= player.act(self._frame(player.agents, seen))
-        return {agent: _single(self._spec.action_spaces[str(agent)], batches[str(agent)]) for agent in known}
+            for player, frame in self._by_player(observations, infos):
+                batches |= player.act(frame)
+        action_spaces = self._frames.spec.action_spaces
+        return {agent: _single(action_spaces[name], batches[name]) for name, agent in known.items()}
+
+    def action_probabilities(
+        self, observations: Mapping[AgentID, Any], infos: Mapping[AgentID, Any] | None = None
+    ) -> dict[AgentID, Any]:
+        """For each agent with a network: its choices' probabilities, or the "mean" and "std" of a Box.
+
+        They are those of the next `act`. No hidden state moves on.
+        """
+        found: dict[AgentID, Any] = {}
+        for player, frame in self._by_player(observations, infos):
+            if isinstance(player, PolicyPlayer):
+                found |= player.distributions(frame)
+        return {agent: found[x] for x, agent in self._frames.known(observations).items() if x in found}
+
+    def module(self, agent: AgentID) -> torch.nn.Module:
+        """The agent's policy network. Agents that share a policy get the same one."""
+        if str(agent) not in self._players:
+            raise unknown_name("agent", agent, self.agents)
+        return self._team.group_of(str(agent)).policy
+
+    def _by_player(
+        self, observations: Mapping[AgentID, Any], infos: Mapping[AgentID, Any] | None
+    ) -> list[tuple[Player, Frame]]:
+        known, frames = self._frames.known(observations), []
+        for player in dict.fromkeys(self._players[name] for name in known):
+            own = {
+                known[name]: observations[known[name]] for name in map(str, player.agents) if name in known
+            }
+            frames.append((player, self._frames.frame(player.agents, own, infos)))
+        return frames
 
     @contextmanager
     def _own_stream(self) -> Iterator[None]:
@@ -81,41 +100,6 @@ class PlayingTeam:
         finally:
             self._stream = torch.get_rng_state()
             torch.set_rng_state(callers)
-
-    def _frame(self, agents: Sequence[AgentID], seen: Mapping[str, tuple[Tree, np.ndarray]]) -> Frame:
-        """Agents that act together, of whom those that were not `seen` are absent."""
-        obs, masks, present = {}, {}, {agent: np.array([agent in seen]) for agent in agents}
-        for agent in agents:
-            if agent in seen:
-                obs[agent], mask = seen[str(agent)]
-            else:
-                obs[agent] = create_empty_array(self._spec.observation_spaces[agent], 1)
-                mask = np.ones(sum(mask_parts(self._spec.action_spaces[agent])), bool)
-            masks[agent] = mask[None] if mask.size else None
-        return Frame(obs, present, present, masks, None)
-
-    def _read(self, agent: AgentID, obs: Any, infos: Mapping[AgentID, Any] | None) -> tuple[Tree, np.ndarray]:
-        """The observation as a batch of one, and the action mask."""
-        name = str(agent)
-        space = self._spec.action_spaces[name]
-        mask = read_action_mask(space, obs, infos and infos.get(agent))
-        if mask is None and infos is None and name in self._masked_in_training:
-            raise UsageError(
-                f"Agent {agent!r} was trained with action masks. Pass the infos: act(obs, infos)."
-            )
-        mask = np.ones(sum(mask_parts(space)), bool) if mask is None else mask
-        observed = self._spec.observation_spaces[name]
-        return _batch_of_one(name, observed, declared_part(observed, obs)), mask
-
-
-def _batch_of_one(agent: str, space: Space, obs: Any) -> Tree:
-    try:
-        arrays = [(as_numbers(value, layout(leaf)[0]), leaf.dtype) for _, leaf, value in split(space, obs)]
-        for array, _ in arrays:
-            require(np.isfinite(array), array, "finite numbers")
-    except Mismatch as error:
-        raise UsageError(f"The observation of agent {agent!r}: {error}.") from None
-    return nest(space, (array[None].astype(dtype) for array, dtype in arrays))
 
 
 def _single(space: Space, batch: Tree) -> Any:

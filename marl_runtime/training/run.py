@@ -19,10 +19,9 @@ from marl_runtime.errors import Interrupted, RunError
 from marl_runtime.learners.base import Context
 from marl_runtime.learners.team import Manner, Team
 from marl_runtime.machine import usable_cores
-from marl_runtime.runs.checkpoints import save_checkpoint, set_damaged_aside
+from marl_runtime.runs.checkpoints import restore_learners, save_checkpoint, set_damaged_aside
 from marl_runtime.runs.folder import RunFolder, write_text
 from marl_runtime.runs.metrics import MetricsLog, Record
-from marl_runtime.runs.migrations import learning
 from marl_runtime.runs.saved_team import save_policies
 from marl_runtime.training.building import build_learners
 from marl_runtime.training.callbacks.base import Callback
@@ -251,10 +250,7 @@ class Run:
             self._has_last_line = self.is_over
             self.evaluator.load_state_dict(state)
             self._returns.load_state_dict(state["returns"])
-            for learner, saved in zip(self.learners, state["learners"], strict=True):
-                learner.load_state_dict(
-                    learning.learner_state(saved, learner) if state["format"] == 1 else saved
-                )
+            restore_learners(self.learners, state)
         except (KeyError, ValueError, RuntimeError) as error:
             raise RunError(f"The checkpoint does not fit {folder.config}. Was it edited? {error}") from None
         if not self.env.restore(state["env"]):

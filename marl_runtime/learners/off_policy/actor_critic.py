@@ -99,8 +99,7 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
     def update(self, batch: Batch) -> Tensor:
         policy_updates, wait = divmod(self.updates, self.settings.policy_delay)
         now, following = self.sample_actions(batch, not wait)
-        pairs = zip(self.groups, batch.actions, strict=True)
-        taken = self.of_present([group.policy.head.encode(action) for group, action in pairs], batch.acted)
+        taken = self._taken_actions(batch)
         targets, slack = self.critic_targets(batch, taken, following)
 
         fitted = [
@@ -177,6 +176,17 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
         return [
             action * present[..., own, None] for action, own in zip(actions, self.reader.columns, strict=True)
         ]
+
+    def batch_values(self, batch: Batch) -> Tensor:
+        values, taken = torch.empty_like(batch.acted, dtype=torch.float32), self._taken_actions(batch)
+        for critic in self.critics:
+            first_twin = critic.network.values(batch, taken)[0][..., 0]
+            critic.network.plan.place(values, critic.scale.real(first_twin))
+        return values
+
+    def _taken_actions(self, batch: Batch) -> list[Tensor]:
+        pairs = zip(self.groups, batch.actions, strict=True)
+        return self.of_present([group.policy.head.encode(action) for group, action in pairs], batch.acted)
 
     def _blurred(self, index: int, sample: ActionSample) -> Tensor:
         head, blur = self.groups[index].policy.head, self.groups[index].settings.action_blur

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from marl_runtime.buffers.columns import by_column
 from marl_runtime.buffers.extra_fields import ExtraFields
-from marl_runtime.buffers.frames import FrameReader, Observed, Sources
+from marl_runtime.buffers.frames import FrameReader, Observed, Sources, stacked
 from marl_runtime.buffers.replay import Actions, Layout, Replay, Sample
 from marl_runtime.buffers.storage import map_tensors, require_memory
 from marl_runtime.buffers.transitions import Events
@@ -25,7 +25,7 @@ from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.group import Group
 from marl_runtime.learners.joint_policy import JointPolicy, PolicyInput, PolicyOutput, joint_policies
 from marl_runtime.learners.objective import Objective
-from marl_runtime.learners.off_policy.batches import Batch, make_batch
+from marl_runtime.learners.off_policy.batches import Backup, Batch, make_batch
 from marl_runtime.learners.optimiser import Optimiser, Target
 from marl_runtime.learners.settings import ReplaySettings
 
@@ -138,6 +138,25 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
 
     def index_of(self, group: Group) -> int:
         return next(index for index, other in enumerate(self.groups) if other is group)
+
+    def values(self, frames: Sequence[Frame], actions: Sequence[Mapping[AgentID, Tree]]) -> Tensor:
+        # A batch has one frame more than it has steps. Nothing here reads that one, or any targets.
+        frames, actions = [*frames, frames[-1]], [*actions, actions[-1]]
+        observed = self.reader.read_episode(frames)
+        others = stacked(list(map(self.reader.others_actions, frames, actions)))
+        observed = observed._replace(sources=observed.sources + others)
+        self.actors.forget_all()
+        own = stacked([tuple(self.actors.act(self.reader.read(x), self._greedy)[1]) for x in frames[:-1]])
+        acted, keep = observed.acting[:-1], torch.ones_like(observed.acting)
+        batch = Batch(observed, own, cast(Backup, None), acted, acted, acted, keep, observed.acting)
+        return self.objective.real(self.batch_values(batch)).expand_as(acted)[:, 0]
+
+    def batch_values(self, batch: Batch) -> Tensor:
+        """Of the batch's actions, (T, B, N or 1), in the units of scaled rewards."""
+        raise UsageError(f"{type(self).__name__} defines no batch_values(), so its values cannot be read.")
+
+    def _greedy(self, index: int, outputs: Tensor) -> Tensor:
+        return self.groups[index].policy.head.greedy(outputs)
 
     def log_values(self, values: Tensor, batch: Batch, slack: Tensor | float = 0.0) -> None:
         """Of the buffer's actions, (T, B, C), in scaled units."""

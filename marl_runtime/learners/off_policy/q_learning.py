@@ -52,9 +52,7 @@ class IQL(OffPolicy[QSettings]):
 
     def values_and_targets(self, batch: Batch, outputs: list[PolicyOutput]) -> tuple[Tensor, Tensor]:
         heads, trained = [group.policy.head for group in self.groups], [x.outputs for x in outputs]
-        rows = zip(heads, trained, batch.actions, strict=True)
-        chosen = [head.value_of(own[NOW], action) for head, own, action in rows]
-        values = self.mix(concatenate(chosen) * batch.loss_mask, batch, target=False)
+        values = self._mixed_values(batch, outputs)
         with torch.no_grad():
             slow = [x.outputs for x in self.outputs(self.target_policies, batch, NEXT)]
             rows = zip(
@@ -63,6 +61,14 @@ class IQL(OffPolicy[QSettings]):
             best = [head.value_of(own, head.greedy(chooser)) for head, own, chooser in rows]
             next_values = self._scale.real(self.mix(concatenate(best) * batch.present, batch, target=True))
             return values, self._scale(batch.backup.targets(next_values), batch.backup.fitted)
+
+    def batch_values(self, batch: Batch) -> Tensor:
+        return self._scale.real(self._mixed_values(batch, self.outputs(self.policies, batch, EVERY)))
+
+    def _mixed_values(self, batch: Batch, outputs: list[PolicyOutput]) -> Tensor:
+        rows = zip(self.groups, outputs, batch.actions, strict=True)
+        chosen = [group.policy.head.value_of(own.outputs[NOW], action) for group, own, action in rows]
+        return self.mix(concatenate(chosen) * batch.loss_mask, batch, target=False)
 
     def update(self, batch: Batch) -> Tensor:
         outputs, fitted = self.outputs(self.policies, batch, EVERY), batch.backup.fitted

@@ -153,6 +153,13 @@ class PPO(Learner):
             self._update()
         super().observe(step)
 
+    def values(self, frames: Sequence[Frame], actions: Sequence[Mapping[AgentID, Tree]]) -> Tensor:
+        observed = self.reader.read_episode(frames)
+        values = torch.empty_like(observed.alive, dtype=torch.float32)
+        for critic in self.critics:
+            critic.plan.place(values, critic.values(observed))
+        return self.objective.real(values)[:, 0]
+
     def close(self) -> None:
         self.sgd.close()
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from marl_runtime.buffers.frames import Observed
 from marl_runtime.buffers.returns import generalised_advantages
 from marl_runtime.buffers.rollout import Record, Rollout
 from marl_runtime.buffers.storage import chunked, map_tensors, tensors_of
@@ -79,6 +80,10 @@ class ValueCritic:
             hidden_state=chunked(starts[::length], 1)
         )
         return values, advantages, SGDTask(self._optimiser, (data,), self._loss, self._hidden_size)
+
+    def values(self, observed: Observed) -> Tensor:
+        """(T, E, agents), for frames from the start of an episode on."""
+        return self._real(self.network(self.plan.read(observed.sources), History())[0])
 
     def _real(self, outputs: Tensor) -> Tensor:
         return self.scale.restore(outputs) if self._settings.normalize_values else outputs
