@@ -29,8 +29,9 @@ class AttentionBlock(nn.Module):
         if width % heads:
             raise UsageError(f"attention_heads = {heads} must divide the last hidden width, {width}.")
         self.heads, init = heads, settings.init
-        self.query, self.key, self.value = (Dense(width, width, init) for _ in range(3))
-        self.mix = Dense(width, width, init)
+        self.query, self.value = Dense(width, width, init), Dense(width, width, init)
+        # With one head, the query and the value already learn all that these two would.
+        self.key, self.mix = (Dense(width, width, init) if heads > 1 else nn.Identity() for _ in range(2))
         self.think = Dense(width, width, init, activation=settings.activation)
 
     def forward(self, x: Tensor, source: Tensor, links: Tensor) -> Tensor:
