@@ -31,6 +31,9 @@ def evaluate(
     random: Annotated[
         list[str] | None, typer.Option(metavar="AGENT", help="An agent, or a glob, that plays at random.")
     ] = None,
+    drop_options: Annotated[
+        bool, typer.Option("--drop-options", help="Leave out the run's env options, for another scenario.")
+    ] = False,
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
@@ -41,13 +44,18 @@ def evaluate(
     with _chatter_on_stderr():
         from marl_runtime.experiments.evaluating import evaluate_run
 
-        scores = evaluate_run(run, episodes=episodes, compare=sample is None, trust=trust, **how)
+        scores = evaluate_run(
+            run, episodes=episodes, drop_options=drop_options, compare=sample is None, trust=trust, **how
+        )
     if as_json:
         facts = {"run": str(run), "episodes": scores.episodes} | how | _fields(scores)
         print(json.dumps(facts | ({"other": _fields(scores.other)} if scores.other else {}), default=repr))
         return
     at_random = f"; at random: {', '.join(random)}" if random else ""
-    _show_scores(f"{run}: {_manner(which, [scores])}{at_random}", scores)
+    replaced = f"; as set: {', '.join(how['agents'])}" if how.get("agents") else ""
+    _show_scores(f"{run}: {_manner(which, [scores])}{at_random}{replaced}", scores)
+    if scores.episodes > 1 and not any(scores.intervals.values()):
+        print("Every episode ended alike. They may all be one and the same, so there is no interval.")
 
 
 def crossplay(
@@ -65,7 +73,9 @@ def crossplay(
     trust: Trust = False,
 ) -> None:
     """Play the agents of each run with those of every other."""
-    how: dict[str, Any] = {"which": which, "seed": seed} | playing_options(assignments, sample)
+    how: dict[str, Any] = {"which": which, "seed": seed} | playing_options(
+        assignments, sample, stand_ins=False
+    )
     with _chatter_on_stderr():
         from marl_runtime.experiments.crossplay import crossplay as play
 

@@ -17,7 +17,11 @@ EnvOptions = Annotated[
 
 Changes = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="env.OPTION=VALUE, scenario=NAME, or compiled=false."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="env.OPTION=VALUE, scenario=NAME, compiled=false; in eval and render, agents.NAME.algo=...",
+    ),
 ]
 Sample = Annotated[
     bool | None,
@@ -37,14 +41,17 @@ def env_options(assignments: list[str] | None) -> dict[str, Any]:
     return _only_options(parse_assignments(assignments or []), "--set env.KEY=VALUE")
 
 
-def playing_options(assignments: list[str] | None, sample: bool | None) -> dict[str, Any]:
+def playing_options(
+    assignments: list[str] | None, sample: bool | None, stand_ins: bool = True
+) -> dict[str, Any]:
     """As keyword arguments for the functions that play saved teams."""
     settings = parse_assignments(assignments or [])
     scenario = str(settings.pop("scenario")) if "scenario" in settings else None
-    compiled = {"compiled": settings.pop("compiled")} if "compiled" in settings else {}
-    options = _only_options(settings, "--set env.KEY=VALUE, --set scenario=NAME and --set compiled=false")
+    passed = {key: settings.pop(key) for key in ["compiled", *["agents"] * stand_ins] if key in settings}
+    taken = "--set env.KEY=VALUE, scenario=NAME" + ", agents.NAME.KEY=VALUE" * stand_ins
+    options = _only_options(settings, f"{taken} and compiled=false")
     greedy = None if sample is None else not sample
-    return {"greedy": greedy, "env_options": options, "scenario": scenario} | compiled
+    return {"greedy": greedy, "env_options": options, "scenario": scenario} | passed
 
 
 def _only_options(settings: dict[str, Any], taken: str) -> dict[str, Any]:

@@ -130,7 +130,7 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
         values = anchored(layer, Path.cwd())
         for key in ("format", ORIGIN):  # A run's own config.toml has these.
             values.pop(key, None)
-        tables = _table(values.pop("agents", {}), "agents")
+        tables = values.pop("agents", {})
         for key in ("env", "eval_env"):
             run[key] |= _options(values.pop(key, {}), key)
         by_callback = run["callback_options"]
@@ -138,9 +138,14 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
             by_callback[name] = by_callback.get(name, {}) | _options(options, f"callback_options.{name}")
         run |= {key: values.pop(key) for key in RunSettings.model_fields if key in values}
         rules.append(_rule(None, values))
-        rules += [_rule(str(name), _table(table, f"agents.{name}")) for name, table in tables.items()]
+        rules += agent_rules(tables)
     _refuse_unknown_keys(rules)
     return Config(validated(RunSettings, run), tuple(rules))
+
+
+def agent_rules(tables: Any) -> list[Rule]:
+    """From what stands under `agents`."""
+    return [_rule(str(name), _table(x, f"agents.{name}")) for name, x in _table(tables, "agents").items()]
 
 
 def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from marl_runtime.config.layers import Rule, anchored, unknown_setting, validated
 from marl_runtime.config.presets import PRESETS, defaults_in, named_sides, preset_name, preset_values
 from marl_runtime.envs.contract import AgentID, EnvSpec
-from marl_runtime.envs.wording import name_agents
+from marl_runtime.envs.wording import name_agents, name_stem
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.registry import DEFAULT_ALGORITHM, Algorithm, built_in_settings, find_algorithm
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
@@ -244,5 +244,5 @@ def _require_alike(agents: Sequence[AgentID], settings: dict[AgentID, AgentSetti
 def _common_name(agents: Sequence[AgentID]) -> str:
     if len(agents) == 1:
         return str(agents[0])
-    stems = {str(agent).rstrip("0123456789_- ") for agent in agents}
+    stems = set(map(name_stem, agents))
     return (stems.pop() if len(stems) == 1 else "") or "shared"

@@ -12,6 +12,11 @@ def name_agents(agents: Sequence[AgentID], most: int = 4) -> str:
     return f"{named} and {rest} more" if rest > 0 else named
 
 
+def name_stem(agent: AgentID) -> str:
+    """The name without its number: "red" for "red_12"."""
+    return str(agent).rstrip("0123456789_- ")
+
+
 def brief_space(space: Space) -> str:
     """A space in one line: a Box's own text lists every bound."""
     if isinstance(space, spaces.Box):

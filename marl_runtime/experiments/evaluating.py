@@ -1,8 +1,9 @@
 """`marl eval`: a saved team's returns, with intervals, on the episodes that training evaluates on."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,16 @@ from marl_runtime.config.plan import make_env
 from marl_runtime.config.resolving import matching_agents
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.validation import check_whole_number
-from marl_runtime.errors import UsageError
+from marl_runtime.errors import EnvError, UsageError
+from marl_runtime.experiments.lineups import AgentTables, Lineup
 from marl_runtime.experiments.saved_runs import Folder, Scenario, saved_settings
-from marl_runtime.learners.group import Group
-from marl_runtime.learners.settings import AgentSettings
 from marl_runtime.learners.team import Team
 from marl_runtime.references.holding import holding_code
 from marl_runtime.references.objects import comparable_reference
 from marl_runtime.runs.code_record import CodeRecord
 from marl_runtime.runs.opening import opened
 from marl_runtime.runs.origins import TRAINING_KEYS, file_of, named_code
-from marl_runtime.runs.saved_team import read_team
+from marl_runtime.runs.saved_team import load_team, read_team
 from marl_runtime.training.evaluation import Evaluation, EvaluationEnvs
 from marl_runtime.training.process import torch_threads
 
@@ -39,7 +39,7 @@ class Scores:
     episodes: int
     means: dict[str, float]
     intervals: dict[str, tuple[float, float] | None]
-    """Student's 95% interval of each mean. One episode gives none."""
+    """Student's 95% interval of each mean. Episodes that all end alike give none."""
     change: "Scores | None" = None
     """Where agents were replaced: these returns less the trained team's, paired by episode."""
     greedy: bool | None = True
@@ -58,7 +58,8 @@ def score(played: Evaluation, change: Scores | None = None) -> Scores:
     }
     samples |= {f"return/{agent}": column for agent, column in zip(played.agents, returns.T, strict=True)}
     samples |= {f"info/{name}": each[np.isfinite(each)] for name, each in played.infos.items()}
-    intervals = {name: _interval(mean, samples[name.removeprefix("eval/")]) for name, mean in means.items()}
+    varied = any((each != each[:1]).any() for each in samples.values())
+    intervals = {x: _interval(means[x], samples[x.removeprefix("eval/")]) if varied else None for x in means}
     return Scores(episodes, means, intervals, change)
 
 
@@ -76,6 +77,8 @@ class SavedTeams:
     settings: RunSettings
     spec: EnvSpec
     teams: list[Team]
+    stand_ins: Team
+    """They replace some agents of each team, and fill the seats that a team cannot."""
     cut: int | None
 
 
@@ -87,12 +90,18 @@ def saved_teams(
     env_options: Mapping[str, Any] | None,
     trust: bool,
     compiled: bool | None = None,
+    *,
+    agents: AgentTables | None = None,
+    random: str | Sequence[str] = (),
+    drop_options: bool = False,
 ) -> Iterator[SavedTeams]:
     """Checks that the runs may be opened before any code is loaded, and says which code has changed."""
     with holding_code(), ExitStack() as stack:
         saved = [stack.enter_context(opened(run, trust, bool(scenario))) for run in runs]
         first, *others = (
-            saved_settings(run, env_options, scenario, compiled).for_evaluation(env_options or ())
+            saved_settings(run, env_options, scenario, compiled, drop_options).for_evaluation(
+                env_options or ()
+            )
             for run in runs
         )
         for run, other in zip(runs[1:], others, strict=True):
@@ -105,8 +114,7 @@ def saved_teams(
                     f"{run} has {other.scenario} with {other.env}. To choose: --set scenario=NAME, or "
                     "--set env.KEY=VALUE."
                 )
-        with make_env(first, 1, workers=0) as sample:
-            spec = sample.spec
+        spec = _spec_of(first, first.env.keys() - (env_options or {}).keys() if scenario else ())
         teams, manners = zip(*(read_team(each.folder, which) for each in saved), strict=True)
         for each in saved:
             references = [*named_code(first.model_dump()), *named_code(each.folder.read_description())]
@@ -117,8 +125,23 @@ def saved_teams(
             each.warn_of(recorded.without(unused).changes(now, first.scenario == trained.scenario))
         # Another option may be just what gives the episodes an end.
         cut = None if spec.max_steps or env_options else manners[0].cut
+        named = named_agents(random, spec)
+        at_random = [agent for agent in spec.agents if str(agent) in named]
+        lineup = Lineup(agents or {}, at_random, spec, cache(partial(load_team, trust=trust)))
         with torch_threads(first.torch_threads):
-            yield SavedTeams(first, spec, [team.seated_in(spec) for team in teams], cut)
+            yield SavedTeams(first, spec, [lineup.seat(team) for team in teams], lineup.stand_ins, cut)
+
+
+def _spec_of(settings: RunSettings, inherited: Collection[str]) -> EnvSpec:
+    """`inherited` names the options that were meant for another scenario."""
+    try:
+        with make_env(settings, 1, workers=0) as sample:
+            return sample.spec
+    except (UsageError, EnvError) as error:
+        if not inherited:
+            raise
+        hint = f"The scenario was given the run's options {', '.join(sorted(inherited))}."
+        raise type(error)(f"{error}\n{hint} To leave them out: marl eval --drop-options") from error
 
 
 @contextmanager
@@ -146,6 +169,8 @@ def evaluate_run(
     greedy: bool | None = None,
     seed: int = 0,
     env_options: Mapping[str, Any] | None = None,
+    drop_options: bool = False,
+    agents: AgentTables | None = None,
     random: str | Sequence[str] = (),
     scenario: Scenario | None = None,
     compiled: bool | None = None,
@@ -161,33 +186,35 @@ def evaluate_run(
         greedy: Take the best actions, or sample them. By default the team plays as the run evaluated it.
         seed: Chooses the episodes. No training seed gives the same ones.
         env_options: Laid over the options that the run was trained with.
+        drop_options: Leave the run's own options out, as another scenario may need.
+        agents: Stand-ins by name or glob, such as `{"player_2": {"algo": "scripted", "function": perfect}}`.
         random: Names or globs of agents that act at random instead.
-        scenario: Played instead of the one that the run names, such as a lambda or a file that has moved.
+        scenario: Played instead of the one that the run names: another env, or a file that has moved.
         compiled: False plays in the Python original of a compiled env, and True the other way round.
         compare: Also play the other way, greedy or sampled, if the team can.
         trust: Open a run that names code, although this user did not train it.
     """
     with (
-        saved_teams([run], which, scenario, env_options, trust, compiled) as saved,
+        saved_teams(
+            [run],
+            which,
+            scenario,
+            env_options,
+            trust,
+            compiled,
+            agents=agents,
+            random=random,
+            drop_options=drop_options,
+        ) as saved,
         playing(saved, episodes, seed) as play,
     ):
-        team, replaced = saved.teams[0].acting(greedy), named_agents(random, saved.spec)
+        team = saved.teams[0].acting(greedy)
 
         def scores_of(team: Team) -> Scores:
-            trained = play(team)
-            if not replaced:
-                return replace(score(trained), greedy=team.is_greedy)
-            played = play(_with_random(team, replaced))
-            return replace(score(played, score(played.less(trained))), greedy=team.is_greedy)
+            played = play(team.replaced_by(saved.stand_ins))
+            can_compare = saved.stand_ins.groups and len(team.agents) == len(saved.spec.agents)
+            change = score(played.less(play(team))) if can_compare else None
+            return replace(score(played, change), greedy=team.is_greedy)
 
         other = scores_of(team.acting(not team.is_greedy)) if compare and team.can_sample else None
         return replace(scores_of(team), other=other)
-
-
-def _with_random(team: Team, replaced: Sequence[str]) -> Team:
-    kept = team.only(agent for agent in team.agents if str(agent) not in replaced)
-    stand_ins = [
-        Group(old.name, old.agents, old.observation_space, old.action_space, AgentSettings(algo="random"))
-        for old in team.only(agent for agent in team.agents if str(agent) in replaced).groups
-    ]
-    return Team([*kept.groups, *stand_ins])

@@ -17,6 +17,7 @@ from marl_runtime.envs.wrappers.base import VectorWrapper
 from marl_runtime.errors import EnvError, UsageError
 from marl_runtime.experiments.evaluating import saved_teams
 from marl_runtime.experiments.extras import require_extra
+from marl_runtime.experiments.lineups import AgentTables
 from marl_runtime.experiments.outputs import write_file
 from marl_runtime.experiments.saved_runs import Folder, Scenario
 from marl_runtime.training.evaluation import evaluate
@@ -66,6 +67,7 @@ def render_run(
     greedy: bool | None = None,
     scenario: Scenario | None = None,
     compiled: bool | None = None,
+    agents: AgentTables | None = None,
     trust: bool = False,
 ) -> Path:
     """Film evaluation episodes, one frame a step, into `out`: by default the run's render.gif.
@@ -81,11 +83,12 @@ def render_run(
     if not 0 <= seconds_per_frame <= _LONGEST_FRAME:
         raise UsageError(f"A frame lasts from 0 to {_LONGEST_FRAME:.0f} seconds, found {seconds_per_frame}.")
     with (
-        saved_teams([run], which, scenario, env_options, trust, compiled) as saved,
+        saved_teams([run], which, scenario, env_options, trust, compiled, agents=agents) as saved,
         _Filmed(make_env(saved.settings, 1, workers=0, render=True)) as env,
     ):
         try:
-            evaluate(saved.teams[0], env, episodes, greedy=greedy, seed=seed, cut=saved.cut)
+            team = saved.teams[0].acting(greedy).replaced_by(saved.stand_ins)
+            evaluate(team, env, episodes, seed=seed, cut=saved.cut)
         except _FilmIsFull:
             logging.getLogger("marl_runtime").warning("The GIF ends at its limit of %d frames.", MOST_FRAMES)
     first, *rest = env.pictures

@@ -59,15 +59,17 @@ def saved_settings(
     env_options: Mapping[str, Any] | None = None,
     scenario: Scenario | None = None,
     compiled: bool | None = None,
+    drop_options: bool = False,
 ) -> RunSettings:
     """The run's settings, with `env_options` laid over its own, and the others in the place of its own."""
     folder = RunFolder(run)
     folder.read_description()
     changes = {"env": env_options or {}} | ({"scenario": scenario} if scenario else {})
-    settings = make_config(read_run_config(folder), changes).run
+    dropped: dict[str, Any] = {"env": {}, "eval_env": {}} if drop_options else {}
+    settings = make_config(read_run_config(folder) | dropped, changes).run
     if compiled is not None:
         return settings.model_copy(update={"compiled": check_flag("compiled", compiled)})
-    if (env_options or scenario) and settings.compiled:
+    if (env_options or scenario or drop_options) and settings.compiled:
         # The compiled env may not cover the new scenario or options.
         return settings.model_copy(update={"compiled": "auto"})
     return settings

@@ -43,6 +43,11 @@ class Team:
         kept = [(group, [a for a in group.agents if a in wanted]) for group in self.groups]
         return Team([group.only(own) for group, own in kept if own])
 
+    def replaced_by(self, other: "Team") -> "Team":
+        """With the agents of `other` played as there."""
+        taken = set(other.agents)
+        return Team([*self.only(agent for agent in self.agents if agent not in taken).groups, *other.groups])
+
     def seated_in(self, spec: EnvSpec) -> "Team":
         """This team under the env's own agent ids, which a run folder records only as text."""
         ids = {str(agent): agent for agent in spec.agents}
