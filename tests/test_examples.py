@@ -11,7 +11,7 @@ import tomli_w
 from marl_runtime import resume, train
 from marl_runtime.experiments.sweeps import run_sweep
 from marl_runtime.references.loading import load_reference
-from tests.training.runs import ON_POLICY, SHORT, SPEAKER_LISTENER, contents, learned_by, lines_of
+from tests.training.runs import OFF_POLICY, ON_POLICY, SHORT, SPEAKER_LISTENER, contents, learned_by, lines_of
 from tests.training.test_resume import stopped_run
 
 ROOT = Path(__file__).parent.parent
@@ -19,6 +19,26 @@ HOME = (ROOT / "scenarios").as_posix()
 COMMON = SHORT | {"scenario": SPEAKER_LISTENER, "log_interval": 4, "eval_interval": 100, "threads": 1}
 # By file: the settings that use it, and what the last line of its log must show.
 EXAMPLES = {
+    "auxiliary_loss": (
+        ON_POLICY | {"algo": f"{HOME}/auxiliary_loss.py:RewardPredictingPPO", "aux_coef": 0.3},
+        lambda line: line["train/speaker_0/aux_loss"] > 0,
+    ),
+    "custom_critic": (
+        {"algo": "mappo", "critic": f"{HOME}/custom_critic.py:Residual", "residual_blocks": 1} | ON_POLICY,
+        lambda line: saved_weights("blocks.0.") and not saved_weights("blocks.1."),
+    ),
+    "custom_critic.attention": (
+        ON_POLICY | {"critic": f"{HOME}/custom_critic.py:SelfAttention"},
+        lambda line: saved_weights("self_attn"),
+    ),
+    "custom_mixer": (
+        OFF_POLICY | {"algo": "qmix", "mixer": f"{HOME}/custom_mixer.py:WeightedSum", "temperature": 2.0},
+        lambda line: saved_weights("from_state"),
+    ),
+    "intrinsic_reward": (
+        ON_POLICY | {"algo": f"{HOME}/intrinsic_reward.py:CuriousPPO", "bonus": 0.5},
+        lambda line: line["train/speaker_0/novelty"] > 0,
+    ),
     "curriculum": (
         ON_POLICY
         | {"scenario": f"{HOME}/curriculum.py:Corridor", "callbacks": [f"{HOME}/curriculum.py:Curriculum"]}
@@ -36,6 +56,11 @@ EXAMPLES = {
         lambda line: line["step"] == 400 and Path("optuna.log").exists(),
     ),
 }
+
+
+def saved_weights(name):
+    """Whether a learner of the run in the working directory has a weight with `name` in its key."""
+    return name in repr(learned_by("run")["learners"])
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +88,7 @@ def test_an_example_trains_alike_in_a_sweep_and_across_a_resume(name, swept, tmp
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_is_short_and_imports_only_documented_names(name):
-    source = Path(HOME, f"{name}.py").read_text("utf-8")
+    source = Path(HOME, name).with_suffix(".py").read_text("utf-8")
     manual = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
     assert len(source.splitlines()) < 60
     for node in ast.walk(ast.parse(source)):
