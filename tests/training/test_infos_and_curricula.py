@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pettingzoo import ParallelEnv
-from pettingzoo.utils import BaseParallelWrapper
 
 from marl_runtime import Callback, make_vec_env, resume
 from marl_runtime.cli.check import check
@@ -15,54 +12,11 @@ from marl_runtime.errors import Interrupted, MarlError, UsageError
 from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.runs.checkpoints import load_checkpoint
 from marl_runtime.runs.folder import RunFolder
+from tests.training.levels import Levels, wrapped_levels
 from tests.training.runs import ON_POLICY, learned_by, lines_of, short_run
 from tests.training.test_callbacks import SignalAtStep
 
 SETTINGS = ON_POLICY | {"steps": 160, "eval_interval": 80, "log_interval": 20}
-
-
-class Levels(ParallelEnv):
-    """`early` ends on step 1 and `late` on one of steps 2 to 5. Each step pays the level."""
-
-    possible_agents = ("early", "late")
-
-    def __init__(self, level=0, tells_the_dead=False):
-        self.level, self.tells_the_dead = level, tells_the_dead
-
-    def observation_space(self, agent):
-        return spaces.Box(-np.inf, np.inf, (2,))
-
-    def action_space(self, agent):
-        return spaces.Discrete(2)
-
-    def harder(self, by=1):
-        self.level += by
-
-    def reset(self, seed=None, options=None):
-        self.agents, self.first_level = list(self.possible_agents), self.level
-        self.left = int(np.random.default_rng(seed).integers(2, 6))
-        return self.observe(), {}
-
-    def observe(self):
-        return dict.fromkeys(self.agents, np.array([self.level, self.first_level], np.float32))
-
-    def step(self, actions):
-        self.left -= 1
-        obs, ends = self.observe(), {agent: agent == "early" or not self.left for agent in self.agents}
-        junk = {"text": "1", "list": [1], "array": np.ones(2), "nan": np.nan, "none": None, "huge": 10**400}
-        infos = {
-            "early": {"score": 1, "own": np.float32(4), "won": False},
-            "late": {"score": 3 + self.left, "won": np.bool_(True), "deep": {"level": self.first_level}}
-            | junk,
-        }
-        infos = {agent: infos[agent] for agent in self.agents}
-        infos |= {"early": {"won": True}} if self.tells_the_dead and not self.left else {}
-        rewards, self.agents = dict.fromkeys(ends, self.level), [a for a, ended in ends.items() if not ended]
-        return obs, rewards, ends, dict.fromkeys(ends, False), infos
-
-
-def wrapped_levels(**options):
-    return BaseParallelWrapper(Levels(**options))
 
 
 def infos_in(metrics, prefix):
