@@ -20,7 +20,7 @@ SECTIONS: dict[type[Settings], str] = {
     agent.ScriptedSettings: "Scripted agents",
     agent.FrozenSettings: "Frozen agents",
     NetworkSettings: "Networks",
-    AttentionSettings: "Attention models and critics",
+    AttentionSettings: "Attention models, critics and encoders",
     agent.LearningSettings: "Every agent that learns",
     agent.CriticSettings: "Critics of the PPO, DDPG and SAC families",
     agent.PPOSettings: "Every on-policy algorithm",

@@ -12,6 +12,7 @@ from marl_runtime.learners.on_policy.hatrpo import HATRPO
 from marl_runtime.learners.on_policy.ppo import PPO
 from marl_runtime.learners.settings import LEARNER_WIDE, Scheduled
 from marl_runtime.networks.layers import Dense
+from marl_runtime.networks.set_encoders import SetEncoder
 from marl_runtime.networks.settings import Settings
 from marl_runtime.networks.team_models.base import AutoregressiveModel, TeamModel
 
@@ -33,6 +34,7 @@ __all__ = [
     "Learner",
     "Player",
     "Scheduled",
+    "SetEncoder",
     "Settings",
     "TeamModel",
     "UsageError",

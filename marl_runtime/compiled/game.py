@@ -144,7 +144,7 @@ class Game:
             if not (leaves := leaf_spaces(space)) or not all(isinstance(x, LEAF_SPACES) for x in leaves):
                 raise UsageError(
                     f"{name} must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of "
-                    f"them, found {describe(space)}."
+                    f"them, found {describe(space)}. A set of entities is an EntityTable here."
                 )
 
     def _check_functions(self) -> None:

@@ -94,10 +94,13 @@ def bounds(leaf: Space) -> tuple[Any, Any]:
 
 def idle_value(space: Space) -> Tree:
     """The value of `space` that is nearest to zero, for agents whose action is not used."""
-    nearest = (np.clip(np.zeros(*layout(leaf)), *bounds(leaf)) for leaf in leaf_spaces(space))
-    return nest(
-        space, (value.astype(leaf.dtype) for value, leaf in zip(nearest, leaf_spaces(space), strict=True))
-    )
+    return nest(space, map(_idle_leaf, leaf_spaces(space)))
+
+
+def _idle_leaf(leaf: Space) -> Any:
+    if isinstance(leaf, spaces.Sequence):
+        return ()
+    return np.clip(np.zeros(*layout(leaf)), *bounds(leaf)).astype(leaf.dtype)
 
 
 def detached(value: Any) -> Any:

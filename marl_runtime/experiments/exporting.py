@@ -104,6 +104,11 @@ def _traced(step: PolicyStep | TeamStep, name: str, facts: dict[str, Any]) -> "M
     from onnx.helper import set_model_props
 
     step, batch = step.eval(), torch.export.Dim("batch")
+    rows = {name: torch.export.Dim(f"rows_{i}") for i, name in enumerate(dict.fromkeys(step.tables.values()))}
+    free_axes = [
+        {0: batch} | ({x.dim() - 2: rows[step.tables[key]]} if key in step.tables else {})
+        for key, x in step.examples.items()
+    ]
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -111,7 +116,7 @@ def _traced(step: PolicyStep | TeamStep, name: str, facts: dict[str, Any]) -> "M
                 (list(step.examples.values()),),
                 input_names=list(step.examples),
                 output_names=step.output_names,
-                dynamic_shapes=([{0: batch} for _ in step.examples],),
+                dynamic_shapes=(free_axes,),
                 dynamo=True,
                 verbose=False,
             )

@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from marl_runtime.envs.entities import EntityTable
 from marl_runtime.envs.masks import mask_parts
 from marl_runtime.envs.trees import leaf_spaces
 from marl_runtime.learners.group import Group
@@ -15,8 +16,9 @@ from marl_runtime.learners.joint_policy import JointPolicy, PolicyInput
 from marl_runtime.networks.encoders import exact_dtype, shape_of
 from marl_runtime.networks.policy import Policy
 from marl_runtime.networks.recurrent import History
+from marl_runtime.networks.set_encoders import is_set_encoder
 
-_TRACED_BATCH = 3  # Tracing takes a size of 1 for a constant.
+_TRACED_BATCH, _TRACED_ROWS = 3, 7  # Tracing takes a size of 1 for a constant.
 
 
 class _Ports:
@@ -25,7 +27,13 @@ class _Ports:
     def __init__(self, policy: Policy, masked: bool) -> None:
         self._head = policy.head
         observed = _named_leaves("obs", policy.observation_space)
-        self.examples = {name: _zeros(shape_of(leaf), leaf.dtype) for name, leaf in observed.items()}
+        self.tables = {
+            name: leaf.with_rows(_TRACED_ROWS)
+            for name, leaf in observed.items()
+            if isinstance(leaf, EntityTable) and is_set_encoder(policy.settings.encoder)
+        }
+        """The inputs that may have any number of rows."""
+        self.examples = {name: _zeros(shape_of(x), x.dtype) for name, x in (observed | self.tables).items()}
         self._read_as = {
             name: torch.int64
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
@@ -66,6 +74,8 @@ class PolicyStep(nn.Module):
         super().__init__()
         self.policy, self._ports = policy, _Ports(policy, masked)
         self.examples, self.output_names = dict(self._ports.examples), self._ports.output_names
+        self.tables = {name: name for name in self._ports.tables}
+        """For each input that may have any number of rows, what that number is called."""
         if policy.inputs.ids:
             self.examples["agent_id"] = _zeros((), np.int64)
         if "memory" in self.examples:  # It comes last.
@@ -87,10 +97,12 @@ class TeamStep(nn.Module):
         self._ports = [_Ports(group.policy, bool(masked & {*group.agents})) for group in groups]
         self.examples: dict[str, Tensor] = {}
         self.output_names: list[str] = []
+        self.tables: dict[str, str] = {}
         for group, ports in zip(groups, self._ports, strict=True):
             ports.examples["alive"] = _zeros((), bool)
             for agent in group.agents:
                 self.examples |= {f"{agent}.{name}": x.clone() for name, x in ports.examples.items()}
+                self.tables |= {f"{agent}.{name}": f"{group.name}.{name}" for name in ports.tables}
                 self.output_names += [f"{agent}.{name}" for name in ports.output_names]
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:

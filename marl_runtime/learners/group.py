@@ -9,10 +9,12 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.envs.entities import with_sets_of
 from marl_runtime.envs.trees import Tree, leaf_spaces, map_tree
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
 from marl_runtime.networks.policy import Policy
+from marl_runtime.networks.set_encoders import is_set_encoder
 from marl_runtime.networks.team_models.base import TeamModel
 
 _TEAM_MODEL, _EXTRA = "team_model.", "extra."
@@ -54,6 +56,11 @@ class Group(Generic[SettingsT]):
         return isinstance(self.settings, LearningSettings)
 
     @property
+    def takes_any_length(self) -> bool:
+        """Of a set of entities. An encoder of the whole observation may count on the number of rows."""
+        return not self.has_policy or is_set_encoder(self.policy.settings.encoder)
+
+    @property
     def can_sample(self) -> bool:
         """Action values and DDPG's continuous actions have no distribution."""
         if not self.has_policy or self.policy.kind == "values":
@@ -84,10 +91,17 @@ class Group(Generic[SettingsT]):
             shared = {key.removeprefix(_TEAM_MODEL): x for key, x in weights.items() if key not in own}
             self.team_model.load_state_dict(shared)
 
+    def observation_space_for(self, found: Space) -> Space:
+        """Its own, but with the lengths that the sets have in `found`, if it can read those."""
+        return (
+            with_sets_of(self.observation_space, found) if self.takes_any_length else self.observation_space
+        )
+
     def require_spaces(self, agent: AgentID, spec: EnvSpec) -> None:
         """Refuse to play `agent` of an env in which it has other spaces."""
+        observed = spec.observation_spaces[agent]
         pairs = (
-            ("observation", self.observation_space, spec.observation_spaces[agent]),
+            ("observation", self.observation_space_for(observed), observed),
             ("action", self.action_space, spec.action_spaces[agent]),
         )
         for kind, trained, found in pairs:

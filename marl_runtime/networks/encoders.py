@@ -10,12 +10,17 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from marl_runtime.capture import is_unwatched
+from marl_runtime.envs.entities import EntityTable
 from marl_runtime.envs.trees import leaf_spaces, nest
 from marl_runtime.errors import UsageError
 from marl_runtime.networks.kernels.fallback import is_plain_cpu
 from marl_runtime.networks.kernels.pooling import average_blocks
 from marl_runtime.networks.layers import Dense, concatenate, initialise
+from marl_runtime.networks.plugging import TRIAL_BATCH, build_part
+from marl_runtime.networks.registry import declared_settings
 from marl_runtime.networks.running_mean_std import RunningMeanStd
+from marl_runtime.networks.set_encoders import is_set_encoder
 from marl_runtime.networks.settings import NetworkSettings
 from marl_runtime.references.loading import load_reference
 
@@ -29,6 +34,7 @@ _MAX_CONVOLVED_SIDE = 96
 _MOST_TRACKED_PIXELS = 500_000
 _MAX_FLATTENED_SIDE = 6
 _IMAGE_FEATURES = 128
+_MOST_UNTRIMMED_ROWS = 16
 
 
 def shape_of(space: Space) -> tuple[int, ...]:
@@ -172,7 +178,55 @@ class _Image(_Standardised):
         return shrink(images, self.pooling, self.dtype)
 
 
-def _leaf_encoder(space: Space, settings: NetworkSettings) -> _Vector | _OneHot | _Image:
+class _Set(_Standardised):
+    """A table of entities: what its `SetEncoder` makes of them, and log(1 + their number).
+
+    All rows have the same statistics, so that neither their order nor their number matters.
+    """
+
+    def __init__(self, space: EntityTable, settings: NetworkSettings) -> None:
+        self.space, features = space, space.shape[-1] - 1
+        super().__init__(space, features, bool(settings.normalize_obs))
+        self.sizes = _Vector(spaces.Box(0, np.inf, (1,)), bool(settings.normalize_obs))
+        trial = torch.zeros(TRIAL_BATCH, 2, features), torch.ones(TRIAL_BATCH, 2, dtype=torch.bool)
+        arguments = {"features": features, "settings": settings}
+        self.module = build_part(
+            "encoder", settings.encoder or "deep_sets", arguments, lambda x: x(*trial), None
+        )
+        self.width = (self.module(*trial).shape[1] + 1) * math.prod(space.shape[:-2])
+
+    def forward(self, x: Tensor) -> Tensor:
+        entities, valid = self._split(x.reshape(-1, *x.shape[-2:]))
+        if self.moments is not None:
+            entities = self.standardise(entities)
+        pooled = self.module(torch.where(valid.unsqueeze(-1), entities, 0.0), valid)
+        features = torch.cat([pooled, self.sizes(_log_sizes(valid))], -1)
+        return features.view(*x.shape[: -len(self.shape)], self.width)
+
+    def track(self, x: Tensor, valid: Tensor) -> None:
+        assert self.moments is not None
+        entities, rows = self._split(x)
+        valid = valid.reshape(*valid.shape, *[1] * (len(self.shape) - 2))
+        self.moments.update(entities, (rows & valid.unsqueeze(-1)).unsqueeze(-1))
+        self.sizes.track(_log_sizes(rows), valid)
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The entities' features and validity. Of a long table, only the rows that some set uses."""
+        column = self.space.valid_column
+        if is_unwatched() and x.shape[-2] > _MOST_UNTRIMMED_ROWS:
+            used = self.space.valid(x).flatten(0, -2).any(0)
+            used[0] = True  # Even empty sets need a row to pool.
+            x = x[..., used, :]
+        return torch.cat([x[..., :column], x[..., column + 1 :]], -1).to(self.dtype), self.space.valid(x)
+
+
+def _log_sizes(valid: Tensor) -> Tensor:
+    return (valid.float().sum(-1, keepdim=True) + 1).log()
+
+
+def _leaf_encoder(space: Space, settings: NetworkSettings) -> _Vector | _OneHot | _Image | _Set:
+    if isinstance(space, EntityTable):
+        return _Set(space, settings)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _OneHot(space)
     if isinstance(space, spaces.Box) and (axes := _image_axes(space)):
@@ -208,10 +262,11 @@ class _BuiltInEncoder(Encoder):
 class _UserEncoder(Encoder):
     """Hands the user's module a batch in the space's own nesting: float32, but int64 for discrete leaves."""
 
-    def __init__(self, space: Space, reference: str) -> None:
+    def __init__(self, space: Space, settings: NetworkSettings) -> None:
         super().__init__()
         self.space, self.leaves = space, leaf_spaces(space)
-        self.module = load_reference(reference)(space)
+        make = load_reference(reference := settings.encoder)
+        self.module = make(space, settings) if declared_settings(make, reference) else make(space)
         if not isinstance(self.module, nn.Module):
             found = type(self.module).__name__
             raise UsageError(f"Encoder {reference!r} must give a torch.nn.Module, but gave a {found}.")
@@ -237,4 +292,4 @@ class _UserEncoder(Encoder):
 
 
 def make_encoder(space: Space, settings: NetworkSettings) -> Encoder:
-    return _UserEncoder(space, settings.encoder) if settings.encoder else _BuiltInEncoder(space, settings)
+    return (_BuiltInEncoder if is_set_encoder(settings.encoder) else _UserEncoder)(space, settings)

@@ -7,8 +7,10 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from marl_runtime.envs.entities import has_sets
 from marl_runtime.networks.encoders import Encoder, Leaves, make_encoder
 from marl_runtime.networks.layers import concatenate
+from marl_runtime.networks.registry import network_settings
 from marl_runtime.networks.settings import NetworkSettings
 
 _MOST_ONE_HOT_IDS = 32
@@ -20,7 +22,9 @@ class Source(NamedTuple):
     space: Space
     agents: int
     encoder: str = ""
-    """The reference of the user's encoder for this space, if there is one."""
+    """The name or the reference of the encoder for this space, if it is not the default one."""
+    settings: NetworkSettings | None = None
+    """Those of the policy that names the encoder. They hold any that the encoder declares."""
 
 
 def id_codes(agents: int, setting: bool | str) -> Tensor:
@@ -31,6 +35,13 @@ def id_codes(agents: int, setting: bool | str) -> Tensor:
         return torch.eye(agents)
     digits = torch.arange(agents)[:, None] >> torch.arange((agents - 1).bit_length()) & 1
     return digits - 0.5
+
+
+def _encoder_of(source: Source, settings: NetworkSettings) -> Encoder:
+    own = {"encoder": source.encoder}
+    if source.encoder and source.settings is not None:
+        return make_encoder(source.space, network_settings(dict(source.settings) | dict(settings) | own))
+    return make_encoder(source.space, settings.model_copy(update=own))
 
 
 class Inputs(nn.Module):
@@ -47,13 +58,12 @@ class Inputs(nn.Module):
         super().__init__()
         self.central, self._own = central, own
         self.rows = 1 if own is None else sources[own].agents
-        self._encoders: list[Encoder] = [
-            make_encoder(source.space, settings.model_copy(update={"encoder": source.encoder}))
-            for source in sources
-        ]
+        self._encoders = [_encoder_of(source, settings) for source in sources]
         self.encoders = nn.ModuleList(self._encoders)
         self.input_norm = settings.input_norm
-        codes = id_codes(self.rows, own is not None and settings.agent_id)
+        # Sets are for teams of any size, and an id would tie the policy to this one.
+        is_told = own is not None and not (settings.agent_id == "auto" and has_sets(sources[own].space))
+        codes = id_codes(self.rows, is_told and settings.agent_id)
         self.register_buffer("id_codes", codes, persistent=False)
         self.ids = codes.shape[1]
         """How many of the last columns say which agent a row is."""

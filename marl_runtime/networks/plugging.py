@@ -14,9 +14,9 @@ TRIAL_BATCH = 5
 
 
 def build_part(
-    key: str, name: str, arguments: dict[str, Any], trial: Callable[[Any], Any], shape: tuple[int, ...]
+    key: str, name: str, arguments: dict[str, Any], trial: Callable[[Any], Any], shape: tuple[int, ...] | None
 ) -> Any:
-    """`trial` calls the module on a batch of `TRIAL_BATCH`, which must give `shape`."""
+    """`trial` calls the module on a batch of `TRIAL_BATCH`, which must give `shape`; None is any width."""
     make, what = load_part(key, name), f"The {key} {name!r}"
     try:
         module = make(*arguments.values())
@@ -31,8 +31,14 @@ def build_part(
             result = trial(module.eval())  # Dropout would make a policy differ from the one that acted.
     except Exception as error:
         raise failure_in(f"{what} failed on a trial batch of {TRIAL_BATCH}", error) from error
-    allowed = (shape, shape[:-1]) if shape[-1] == 1 else (shape,)
-    if not isinstance(result, Tensor) or result.shape not in allowed:
+    if not isinstance(result, Tensor) or not _fits(result.shape, shape):
         found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
-        raise UsageError(f"{what} must give shape {shape} for a batch of {TRIAL_BATCH}, but gave {found}.")
+        wanted = shape or f"({TRIAL_BATCH}, width)"
+        raise UsageError(f"{what} must give shape {wanted} for a batch of {TRIAL_BATCH}, but gave {found}.")
     return module
+
+
+def _fits(found: tuple[int, ...], wanted: tuple[int, ...] | None) -> bool:
+    if wanted is None:
+        return found[:-1] == (TRIAL_BATCH,)
+    return found == wanted or (*found, 1) == wanted

@@ -1,4 +1,4 @@
-"""The modules that the settings `model`, `critic` and `mixer` name, and the settings that those declare."""
+"""The modules that the settings `model`, `critic`, `mixer` and `encoder` name, and their own settings."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -23,6 +23,10 @@ BUILT_IN = {
     "model": _MODELS,
     "critic": _MODELS,
     "mixer": {"monotonic": "marl_runtime.networks.mixers:MonotonicMixer"},
+    "encoder": {
+        "deep_sets": "marl_runtime.networks.set_encoders:DeepSets",
+        "attention": "marl_runtime.networks.set_encoders:SetAttention",
+    },
 }
 
 
@@ -30,6 +34,8 @@ def load_part(key: str, name: str) -> Any:
     """The class or function that `key = name` names. None stands for the built-in layers."""
     if ":" in name:
         return load_reference(name)
+    if (key, name) == ("encoder", ""):
+        return None
     if name not in BUILT_IN[key]:
         raise UsageError(f"{unknown_name(key, name, BUILT_IN[key])} Name one of your own as file.py:name.")
     return resolve_name(BUILT_IN[key][name]) if BUILT_IN[key][name] else None

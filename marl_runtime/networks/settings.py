@@ -92,9 +92,10 @@ class NetworkSettings(Settings):
     `"vectors"` leaves images out: they are then divided by their declared bounds."""
     agent_id: bool | Auto = "auto"
     """Tell a shared network which of its agents it is serving, as a one-hot input. `"auto"` does if it has
-    several, and uses binary digits for more than 32."""
-    encoder: str = ""
-    """Your own encoder, as `module:name` or `file.py:name`: observation space in, `torch.nn.Module` out."""
+    several, unless they observe sets of entities, and uses binary digits for more than 32."""
+    encoder: PartName = ""
+    """What reads [sets of entities](entities.md): `"deep_sets"`, as by default, or `"attention"`. Or
+    [your own encoder](configuration.md#your-own-encoder), as `module:name` or `file.py:name`."""
     init: Annotated[Literal["orthogonal", "xavier"], ANY_CASE] = "orthogonal"
     """How weights are drawn. Biases start at zero."""
     output_gain: Annotated[float, Field(ge=0)] = 0.01

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from marl_runtime.envs.entities import EntityTable, PaddedSequence
+
 
 def _bound_to_json(bound: np.ndarray) -> Any:
     """One value where all are equal. As text, because JSON has no infinity."""
@@ -21,6 +23,9 @@ def space_to_json(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_json(inner)] for key, inner in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(inner) for inner in space]}
+    if isinstance(space, PaddedSequence):
+        entity, stack = space_to_json(space.entity), space.sequence.stack
+        return {"type": "Sequence", "space": entity, "stack": stack, "rows": space.rows}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     dtype = str(space.dtype)
@@ -35,7 +40,10 @@ def space_to_json(space: Space) -> dict[str, Any]:
         }
     assert isinstance(space, spaces.Box)
     low, high = _bound_to_json(space.low), _bound_to_json(space.high)
-    return {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": dtype}
+    box = {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": dtype}
+    if isinstance(space, EntityTable):
+        return box | {"type": "EntityTable", "valid_column": space.valid_column}
+    return box
 
 
 def space_from_json(saved: dict[str, Any]) -> Space:
@@ -44,6 +52,9 @@ def space_from_json(saved: dict[str, Any]) -> Space:
             return spaces.Dict([(key, space_from_json(inner)) for key, inner in saved["spaces"]])
         case "Tuple":
             return spaces.Tuple(map(space_from_json, saved["spaces"]))
+        case "Sequence":
+            sequence = spaces.Sequence(space_from_json(saved["space"]), stack=saved["stack"])
+            return PaddedSequence(sequence, saved["rows"])
         case "MultiBinary":
             return spaces.MultiBinary(saved["n"])
         case "Discrete":
@@ -52,4 +63,6 @@ def space_from_json(saved: dict[str, Any]) -> Space:
             return spaces.MultiDiscrete(saved["nvec"], saved["dtype"], start=saved["start"])
     shape, dtype = tuple(saved["shape"]), np.dtype(saved["dtype"])
     low, high = (_bound_from_json(saved[end], shape, dtype) for end in ("low", "high"))
+    if saved["type"] == "EntityTable":
+        return EntityTable(low, high, shape, dtype.type, valid_column=saved["valid_column"])
     return spaces.Box(low, high, shape, dtype.type)

@@ -19,7 +19,10 @@ Spaces = dict[AgentID, Space]
 def in_key_order(env: VectorEnv, trained: Mapping[AgentID, Group]) -> VectorEnv:
     """`env`, with each agent's keys ordered as its `trained` policy has them, or as its equals have them."""
     spec = env.spec
-    observed = _ordered(spec.observation_spaces, {a: x.observation_space for a, x in trained.items()})
+    found = spec.observation_spaces
+    observed = _ordered(
+        found, {a: x.observation_space_for(found[a]) for a, x in trained.items() if a in found}
+    )
     actions = _ordered(spec.action_spaces, {a: x.action_space for a, x in trained.items()})
     pairs = zip(
         [*observed.values(), *actions.values()],

@@ -32,7 +32,7 @@ class PlayingTeam:
         self.agents = team.agents
         self.greedy = team.is_greedy
         self._stream = None if seed is None else torch.Generator().manual_seed(seed).get_state()
-        self._team, self._frames = team, PlainFrames(team, env_agents, masked_agents)
+        self._team, self._frames = team, PlainFrames(team, env_agents, masked_agents, any_length=True)
         groups = {agent: team.group_of(agent) for agent in self.agents}
         # Agents that can act apart do, so that one's turn costs nothing for the others.
         casts = [x for x in team.linked() if x[0].team_model]

@@ -23,6 +23,11 @@ def copy_weights(policy: Policy, source: Policy, slots: Sequence[int], name: str
             raise UsageError(
                 f"Policy {name!r} has {key} = {here!r}, but its weights in {run} have {there!r}."
             )
+    here, there = (getattr(each.settings, "attention_heads", None) for each in (policy, source))
+    if here and there and here != there:  # The weights would fit, but compute something else.
+        raise UsageError(
+            f"Policy {name!r} has attention_heads = {here}, but its weights in {run} have {there}."
+        )
     weights = source.state_dict()
     codes, old_codes = policy.inputs.id_codes, source.inputs.id_codes[list(slots)]
     if not torch.equal(codes, old_codes):

@@ -112,7 +112,8 @@ def test_agents_must_be_known_and_present_unless_they_do_not_act(build):
 
 
 @pytest.mark.parametrize(
-    "space", [spaces.Sequence(NUMBER), spaces.Text(5), spaces.Dict({"g": spaces.Graph(NUMBER, None)})]
+    "space",
+    [spaces.Sequence(spaces.Discrete(2)), spaces.Text(5), spaces.Dict({"g": spaces.Graph(NUMBER, None)})],
 )
 def test_spaces_of_no_fixed_shape_are_refused_at_construction(space):
     with pytest.raises(UsageError, match=r"observation space of agent 'a' holds (Sequence|Text|Graph)"):

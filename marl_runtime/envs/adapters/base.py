@@ -7,11 +7,14 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from marl_runtime.envs.adapters.older_code import current_space, resetter
 from marl_runtime.envs.contract import AgentID
+from marl_runtime.envs.entities import DEFAULT_LIMIT, LARGEST_LIMIT, LIMIT_KEY, stored_space
+from marl_runtime.envs.trees import leaf_spaces
+from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.envs.values import Mismatch, describe
 
 ByAgent = Mapping[AgentID, Any]
@@ -85,6 +88,13 @@ class Adapter(ABC):
             self._reset(0, None)
             return self._space("observation_space", agent), self._space("action_space", agent)
 
+    def stored(self, space: Any) -> Any:
+        """One of the env's observation spaces, or its state's, with tables for its Sequences."""
+        if not any(isinstance(leaf, spaces.Sequence) for leaf in leaf_spaces(space)):
+            return space
+        limit = DEFAULT_LIMIT if (declared := self._metadata(LIMIT_KEY)) is None else declared
+        return stored_space(space, check_whole_number(f'metadata["{LIMIT_KEY}"]', limit, 1, LARGEST_LIMIT))
+
     @abstractmethod
     def reset(self, seed: int, options: dict[str, Any] | None) -> StepResult: ...
 
@@ -92,12 +102,15 @@ class Adapter(ABC):
     def step(self, actions: dict[AgentID, Any]) -> StepResult: ...
 
     def _declared_common_reward(self) -> bool | None:
+        declared = self._metadata("common_reward")
+        if declared is not None and not isinstance(declared, bool | np.bool_):
+            raise Mismatch('True or False for metadata["common_reward"]', describe(declared))
+        return None if declared is None else bool(declared)
+
+    def _metadata(self, key: str) -> Any:
         for layer in (self.env, getattr(self.env, "unwrapped", None)):
-            declared = (getattr(layer, "metadata", None) or {}).get("common_reward")
-            if isinstance(declared, bool | np.bool_):
-                return bool(declared)
-            if declared is not None:
-                raise Mismatch('True or False for metadata["common_reward"]', describe(declared))
+            if (declared := (getattr(layer, "metadata", None) or {}).get(key)) is not None:
+                return declared
         return None
 
     def _space(self, name: str, agent: AgentID) -> Space:

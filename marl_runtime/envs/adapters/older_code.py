@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo.utils import AgentSelector
 
+from marl_runtime.envs.entities import EntityTable
 from marl_runtime.envs.values import LEAF_SPACES
 from marl_runtime.errors import UsageError
 
@@ -53,7 +54,7 @@ def fix_for(error: BaseException) -> str | None:
 
 def current_space(space: Any) -> Any:
     """The Gymnasium space that one of old gym's stands for. Anything else comes back as it is."""
-    if type(space) in LEAF_SPACES:
+    if type(space) in LEAF_SPACES or isinstance(space, EntityTable):
         return space
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Dict" in kinds and hasattr(space, "spaces"):

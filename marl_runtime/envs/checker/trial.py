@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marl_runtime.envs.contract import AgentID, Frame, Step, VectorEnv
+from marl_runtime.envs.entities import EntityTable
 from marl_runtime.envs.info_metrics import LastInfos
 from marl_runtime.envs.sampling import sample_actions
 from marl_runtime.envs.trees import leaves
@@ -91,6 +92,8 @@ class Trial:
 
     def _watch_bounds(self, agent: AgentID, path: str, box: spaces.Box, batch: np.ndarray) -> None:
         outside = (batch < box.low) | (batch > box.high)
+        if isinstance(box, EntityTable):
+            outside &= box.valid(batch)[..., None]
         if outside.any():
             row, *position = np.argwhere(outside)[0].tolist()
             at = tuple(position)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame
+from marl_runtime.envs.entities import PaddedSequence, leaf_array
 from marl_runtime.envs.masks import mask_parts
 from marl_runtime.envs.trees import Tree, leaf_spaces, nest
 from marl_runtime.envs.values import LEAF_SPACES, Mismatch, as_numbers, bounds, cast, layout, require, split
@@ -63,7 +64,7 @@ class Table:
         self._flat = {
             owner: (self._arrays[owner][0], *layout(space))
             for owner, space in owners.items()
-            if isinstance(space, LEAF_SPACES)
+            if isinstance(space, LEAF_SPACES) and not isinstance(space, PaddedSequence)
         }
 
     def write(self, owner: Any, index: int, value: Tree) -> None:
@@ -74,13 +75,13 @@ class Table:
                 value = cast(as_numbers(value, shape), dtype)
             array[index] = value
             return
-        for (path, _, leaf), array in zip(
+        for (path, leaf, given), array in zip(
             split(self._spaces[owner], value), self._arrays[owner], strict=True
         ):
             try:
-                array[index] = cast(as_numbers(leaf, array.shape[1:]), array.dtype)
+                array[index] = leaf_array(leaf, given)
             except Mismatch as error:
-                error.args = (f"{error} at {path}",)
+                error.args = (f"{error} at {path}" if path else str(error),)
                 raise
 
     def clear(self, owner: Any, index: int) -> None:

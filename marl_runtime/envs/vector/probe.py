@@ -14,6 +14,7 @@ from marl_runtime.envs.adapters import Adapter, StepResult, adapt, plain_action,
 from marl_runtime.envs.adapters.aec import AECAdapter
 from marl_runtime.envs.adapters.older_code import current_space
 from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.envs.entities import TooManyEntities, has_sets, leaf_array, refusal
 from marl_runtime.envs.faults import ENV_FAILURES, env_failure
 from marl_runtime.envs.masks import (
     MASK_KEY,
@@ -25,7 +26,7 @@ from marl_runtime.envs.masks import (
 )
 from marl_runtime.envs.sampling import random_actions
 from marl_runtime.envs.trees import leaf_spaces, map_tree
-from marl_runtime.envs.values import LEAF_SPACES, as_numbers, cast, describe, idle_value, layout, split
+from marl_runtime.envs.values import idle_value, layout, split
 from marl_runtime.envs.vector.streams import SlotStreams, callers_streams_kept
 from marl_runtime.envs.vector.writer import needs_state
 from marl_runtime.errors import UsageError
@@ -123,17 +124,17 @@ def declared_spaces(adapter: Adapter) -> tuple[dict[AgentID, Space], dict[AgentI
         raise UsageError(f"the env has {len(agents):,} possible_agents, and the limit is {MOST_AGENTS:,}.")
     if twice := [name for name, count in Counter(map(str, agents)).items() if count > 1]:
         raise UsageError(f"possible_agents lists {twice[0]!r} more than once.")
-    pairs = {agent: adapter.spaces_of(agent) for agent in agents}
+    pairs = {agent: _stored_spaces(adapter, agent) for agent in agents}
     for agent, pair in pairs.items():
         for kind, space in zip(("observation", "action"), pair, strict=True):
-            for leaf in leaf_spaces(space):
-                if not isinstance(leaf, LEAF_SPACES):
-                    raise UsageError(
-                        f"the {kind} space of agent {agent!r} holds {describe(leaf)}, which has no fixed "
-                        "shape. Use Gymnasium's Box, Discrete, MultiDiscrete and MultiBinary, "
-                        "or a Dict or Tuple of them."
-                    )
+            if reason := refusal(space, is_action=kind == "action"):
+                raise UsageError(f"the {kind} space of agent {agent!r} {reason}.")
     return {a: pair[0] for a, pair in pairs.items()}, {a: pair[1] for a, pair in pairs.items()}
+
+
+def _stored_spaces(adapter: Adapter, agent: AgentID) -> tuple[Space, Space]:
+    observed, actions = adapter.spaces_of(agent)
+    return adapter.stored(observed), actions
 
 
 def check_same_spaces(spec: EnvSpec, adapter: Adapter) -> None:
@@ -141,15 +142,15 @@ def check_same_spaces(spec: EnvSpec, adapter: Adapter) -> None:
         raise UsageError(
             f"every copy needs the same possible_agents: expected {spec.agents}, found {agents}."
         )
-    compared = set()
+    compared: dict[tuple[int, int], Space] = {}  # It keeps each space alive, so that its id stays its own.
     for agent in spec.agents:
         expected = spec.observation_spaces[agent], spec.action_spaces[agent]
-        for wanted, found in zip(expected, adapter.spaces_of(agent), strict=True):
+        for wanted, found in zip(expected, _stored_spaces(adapter, agent), strict=True):
             if (id(wanted), id(found)) not in compared and not _same_space(wanted, found):
                 raise UsageError(
                     f"every copy needs the same spaces: agent {agent!r} has {found}, not {wanted}."
                 )
-            compared.add((id(wanted), id(found)))
+            compared[id(wanted), id(found)] = found
 
 
 def _same_space(first: Space, second: Space) -> bool:
@@ -165,19 +166,20 @@ class _StateWatch:
 
     def __init__(self, adapter: Adapter, observation_spaces: dict[AgentID, Space]) -> None:
         self._env, self._agents = adapter, observation_spaces
-        self.space: Space | None = current_space(getattr(adapter.env, "state_space", None))
+        self.space: Space | None = adapter.stored(current_space(getattr(adapter.env, "state_space", None)))
         self.fault: str | None = None
         if self.space is None and adapter.has_state:
             try:
                 shape = np.shape(self._env.state())
-                self.space = spaces.Box(-np.inf, np.inf, shape, np.float32) if shape else None
+                self.space = spaces.Box(-np.inf, np.inf, shape, np.float32) if shape and all(shape) else None
             except ENV_FAILURES as error:
                 self.fault = f"{type(error).__name__}: {error}"
-        if not isinstance(self.space, Space) or not all(
-            isinstance(leaf, LEAF_SPACES) for leaf in leaf_spaces(self.space)
-        ):
+        if not isinstance(self.space, Space):
             self.space = None
-        self.is_joined = all(isinstance(s, spaces.Box) for s in (self.space, *observation_spaces.values()))
+        elif reason := refusal(self.space):
+            self.space, self.fault = None, f"state_space {reason}"
+        every = self.space, *observation_spaces.values()
+        self.is_joined = all(isinstance(space, spaces.Box) and not has_sets(space) for space in every)
 
     def watch(self, outcome: StepResult) -> None:
         if self.space is None:
@@ -185,7 +187,9 @@ class _StateWatch:
         try:
             state = self._env.state()
             for _, leaf, value in split(self.space, state):
-                cast(as_numbers(value, layout(leaf)[0]), layout(leaf)[1])
+                # Too long a set is an error once the env is played, and no reason to do without the state.
+                with suppress(TooManyEntities):
+                    leaf_array(leaf, value)
         except ENV_FAILURES as error:
             if needs_state(outcome):
                 self.space, self.fault = None, f"{type(error).__name__}: {error}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from marl_runtime.envs.adapters import Adapter, StepResult
 from marl_runtime.envs.contract import AgentID, EnvSpec
+from marl_runtime.envs.entities import TooManyEntities
 from marl_runtime.envs.masks import MASK_KEY, check_mask, convert_mask, declared_part, find_mask, mask_parts
 from marl_runtime.envs.values import NUMBERS, Mismatch, as_numbers, detached
 from marl_runtime.envs.vector.arrays import EnvArrays, FrameStore
@@ -143,6 +144,8 @@ class Writer:
     def _state(self, store: FrameStore, index: int, env: Adapter, outcome: StepResult) -> None:
         try:
             store.state.write("state", index, env.state())
+        except TooManyEntities as error:
+            raise EnvError(f"state(): {error}.") from None
         except Exception as error:
             if needs_state(outcome):
                 raise EnvError(

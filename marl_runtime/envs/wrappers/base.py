@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import Space
 
 from marl_runtime.envs.contract import AgentID, Frame, Infos, Step, VectorEnv
-from marl_runtime.envs.trees import Tree, leaf_spaces, map_tree, nest
-from marl_runtime.envs.values import LEAF_SPACES, Mismatch, as_numbers, cast, describe, layout, require, split
+from marl_runtime.envs.entities import refusal
+from marl_runtime.envs.trees import Tree, map_tree, nest
+from marl_runtime.envs.values import Mismatch, as_numbers, cast, layout, require, split
 from marl_runtime.envs.vector.carried import Carrier, warn_of_lost_state
 from marl_runtime.errors import EnvError, UsageError
 
@@ -121,10 +122,8 @@ class VectorWrapper(VectorEnv):
         if new is not None:
             outer.update({agent: new(inner[agent]) if callable(new) else new for agent in self.agents})
         for space in outer.values():
-            if not all(isinstance(leaf, LEAF_SPACES) for leaf in leaf_spaces(space)):
-                raise UsageError(
-                    f"{type(self).__name__} needs a space of fixed shape, found {describe(space)}."
-                )
+            if reason := refusal(space):
+                raise UsageError(f"{type(self).__name__} needs a space of fixed shape, but its own {reason}.")
         return outer
 
     def _checked(self, field: str, agent: AgentID, space: Space, batch: Tree, present: np.ndarray) -> Tree:
