@@ -122,12 +122,13 @@ def original(task: GymTask, length: int) -> Episode:
     return episode
 
 
-def jumanji(task: GymTask, num_envs: int, length: int) -> Episode:
-    """One reset and then one jitted scan of `step` under vmap. Its wrappers that reset envs are slower."""
+def jumanji(task: GymTask, num_envs: int, length: int) -> list[Episode]:
+    """A jitted scan of `step`: under each of its two wrappers that reset ended envs, and under none."""
     import jax
     from jumanji.environments import LevelBasedForaging, RobotWarehouse
     from jumanji.environments.routing.lbf.generator import RandomGenerator as Field
     from jumanji.environments.routing.robot_warehouse.generator import RandomGenerator as Floor
+    from jumanji.wrappers import AutoResetWrapper, VmapAutoResetWrapper, VmapWrapper
 
     given = task.options
     if task.package == "lbforaging":
@@ -146,13 +147,18 @@ def jumanji(task: GymTask, num_envs: int, length: int) -> Episode:
     script = jax.random.randint(jax.random.PRNGKey(0), (length, num_envs, env.num_agents), 0, choices)
     keys = jax.random.split(jax.random.PRNGKey(1), num_envs)
 
-    # The results are carried along, or XLA would not compute them.
-    @jax.jit
-    def play(keys, script):
-        first = jax.vmap(env.reset)(keys)
-        return jax.lax.scan(lambda last, now: (jax.vmap(env.step)(last[0], now), None), first, script)[0]
+    def episode_of(batch) -> Episode:
+        # The results are carried along, or XLA would not compute them.
+        @jax.jit
+        def play(first, script):
+            return jax.lax.scan(lambda last, now: (batch.step(last[0], now), None), first, script)[0]
 
-    return lambda: jax.block_until_ready(play(keys, script))
+        return lambda: jax.block_until_ready(play(first, script))
+
+    first = jax.jit(jax.vmap(env.reset))(keys)
+    return list(
+        map(episode_of, [VmapWrapper(AutoResetWrapper(env)), VmapAutoResetWrapper(env), VmapWrapper(env)])
+    )
 
 
 def draw_actions(spaces: dict, num_envs: int, length: int = STEPS) -> dict:
@@ -211,17 +217,20 @@ def main() -> None:
 
 
 def time_grids(args: argparse.Namespace, tasks: list[GymTask], peers: list[str]) -> None:
-    print("| task | envs | marl_runtime | the original, one env | ratio | Jumanji | ratio |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| task | envs | marl_runtime | the original | ratio | Jumanji | ratio | with no resets | ratio |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for task in tasks:
         length = task.game().max_steps
         bare = rate(original(task, length), 1, args.seconds, length) if task.package in peers else None
         for num_envs in args.envs:
             env = make_vec_env(f"gym:{task.package}:{task.env_id}", num_envs, compiled=True)
-            own, batched = rate(vector_episode(env), num_envs, args.seconds, length), None
+            own, batched = rate(vector_episode(env), num_envs, args.seconds, length), [None, None]
             if "jumanji" in peers:
-                batched = rate(jumanji(task, num_envs, length), num_envs, args.seconds, length)
-            others = (f"{short(other)} | {short(other and own / other)}" for other in (bare, batched))
+                rates = [
+                    rate(each, num_envs, args.seconds, length) for each in jumanji(task, num_envs, length)
+                ]
+                batched = [max(rates[:2]), rates[2]]
+            others = (f"{short(other)} | {short(other and own / other)}" for other in (bare, *batched))
             print(f"| {task.env_id} | {num_envs:,} | {short(own)} | {' | '.join(others)} |", flush=True)
 
 

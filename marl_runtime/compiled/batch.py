@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import pairwise
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -30,6 +29,9 @@ _BYTES_PER_THREAD = 800_000
 _CACHE_LINES = 256
 """Bytes that keep two threads' working arrays apart."""
 _FLOAT32 = np.dtype(np.float32)
+_NUMBAS_STAGES = re.compile(
+    r'\x1b\[[0-9;]*m|(Failed in nopython mode|During: Pass|During: resolving callee).*|(?<=lowering )".*" '
+)
 _NO_REWARDS = np.empty((0, 0), _FLOAT32)
 _Run = Callable[[int, Outputs, np.ndarray], int]
 
@@ -132,13 +134,17 @@ class WorldBatch:
 
     def _compile(self, arguments: tuple[Any, ...]) -> Callable[..., int]:
         game = self._game
+        arrays = [
+            f"{name}:{','.join(map(str, array.shape[1:])) if game.fixed_shapes else ''}"
+            for name, array in self.arrays.items()
+        ]
         try:
             return compile_entry(
                 kernel.play,
                 (*arguments, STEP, self.new_outputs(), _NO_REWARDS),
                 bool(game.checked),
                 **{name: getattr(game, name) for name in ("reset", "step", "observe", "mask", "state")},
-                FIELDS=" ".join([*self.arrays, *self._constants, *game.scratch]),
+                FIELDS=" ".join([*arrays, *self._constants, *game.scratch]),
                 CHECKED=bool(game.checked),
                 CLEARS=not game.fills_observations,
                 READS_ACTIONS=not game.has_engine,
@@ -165,13 +171,11 @@ class WorldBatch:
 
 
 def _gist(error: Exception) -> str:
-    """Numba's message up to the first line of source that it shows. The rest retraces the calls."""
-    text = re.sub(
-        r"\x1b\[[0-9;]*m|Failed in nopython mode pipeline \(step: .*\)\n", "", str(error) or repr(error)
-    )
-    source = re.search(r'File "(.*)", line \d+:\n(.*\n){1,3}? *\^+', text)
-    in_users_code = source and not Path(source[1]).resolve().is_relative_to(Path(__file__).parents[1])
-    return text[: source.end()] if source and in_users_code else text
+    """Numba's message, without its account of its own stages and of our loop."""
+    text = _NUMBAS_STAGES.sub("", str(error) or repr(error))
+    if returned := re.search("A function returns .*", text):
+        return returned[0]
+    return text.partition(f"During: typing of call at {kernel.__file__}")[0].strip()
 
 
 def _apart(array: np.ndarray) -> np.ndarray:

@@ -70,6 +70,8 @@ class Game:
     common_reward: bool = False
     checked: bool = True
     """Whether indices are checked, and observations and rewards for being finite."""
+    fixed_shapes: bool = False
+    """Whether to compile anew for each set of the arrays' shapes, which makes short loops faster."""
     render: Callable[[Any], np.ndarray] | None = None
     """render(world): a uint8 (height, width, 3) picture. It is not compiled."""
     copy_from: Callable[[Any, Any], None] | None = None
@@ -89,7 +91,7 @@ class Game:
         self._check_fields()
         if self.max_steps is not None:
             check_whole_number("max_steps", self.max_steps, 1, 2**63 - 1)
-        for name in ("deaths", "turn_based", "common_reward", "checked"):
+        for name in ("deaths", "turn_based", "common_reward", "checked", "fixed_shapes"):
             check_flag(name, getattr(self, name))
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_runtime.compiled.jit.intrinsics import borrowed, fill_rows, span, world_at
+from marl_runtime.compiled.jit.intrinsics import at_most_a_flag, borrowed, fill_rows, span, world_at
 from marl_runtime.compiled.outputs import ACTING, PRESENT, SOMEONE_LEFT, TERMINATED, TRUNCATED
 from marl_runtime.compiled.randomness import begin_stream
 
@@ -122,7 +122,7 @@ def _step(world: Any, tables: Tables, work: Workspace, env: int, flags: Any, rew
     for agent in range(len(work.rewards)):
         rewards[agent, env] = work.rewards[agent]
         work.rewards[agent] = 0.0
-    end = TERMINATED if is_over else TRUNCATED if world.steps >= tables.max_steps else 0
+    end = TERMINATED if at_most_a_flag(is_over) else TRUNCATED if world.steps >= tables.max_steps else 0
     if HAS_ROLL:
         end = _call_roll(world, env, end, flags)
     return end
@@ -169,6 +169,8 @@ def _call_roll(world: Any, env: int, end: int, flags: np.ndarray) -> int:
 def _look(world: Any, tables: Tables, env: int, keeps: bool, outputs: Any) -> None:
     """Write what present agents see and may do, unless they keep that, and blank out the others."""
     values, flags, masks = outputs
+    if CLEARS and not keeps:
+        _fill(span(values, env, 0, values.shape[1]), 0.0)
     for agent in range(len(tables.edges) - 1):
         present = True
         if HAS_ROLL:
@@ -176,22 +178,20 @@ def _look(world: Any, tables: Tables, env: int, keeps: bool, outputs: Any) -> No
             if keeps and present:
                 continue
         out = span(values, env, tables.edges[agent], tables.edges[agent + 1])
-        if CLEARS:
-            _fill(out, 0.0)
         if present:
-            observe(world, agent, out)
+            at_most_a_flag(observe(world, agent, out))
+        elif keeps:
+            _fill(out, 0.0)
         if HAS_MASKS:
             legal = span(masks, env, tables.mask_edges[agent], tables.mask_edges[agent + 1])
             _fill(legal, present)
             if present and len(legal):
-                mask(world, agent, legal)
+                at_most_a_flag(mask(world, agent, legal))
     if HAS_MASKS:
         for choice in range(len(tables.choice_edges) - 1):
             _keep_one_legal(span(masks, env, tables.choice_edges[choice], tables.choice_edges[choice + 1]))
     if HAS_STATE and not keeps:
-        out = span(values, env, tables.edges[-1], values.shape[1])
-        _fill(out, 0.0)
-        state(world, out)
+        at_most_a_flag(state(world, span(values, env, tables.edges[-1], values.shape[1])))
 
 
 def _fill(array: np.ndarray, value: Any) -> None:

@@ -94,6 +94,7 @@ def make(
         step=rules.step,
         observe=rules.observe,
         max_steps=max_episode_steps,
+        fixed_shapes=True,
         render=_render,
         copy_from=_copy_from,
     )

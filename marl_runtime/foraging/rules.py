@@ -2,6 +2,9 @@
 
 `world.players` and `world.foods` have a row, a column and a level for each. The first `world.foods_left`
 foods lie on the field, in reading order. No cell is beside two foods, so a player has one to load at most.
+
+Steps and observations multiply by conditions instead of branching on them, since a processor cannot predict
+what a player will do.
 """
 
 from typing import Any
@@ -35,12 +38,8 @@ def reset(world: Any) -> None:
 
 def step(world: Any, actions: np.ndarray, rewards: np.ndarray) -> bool:
     _move(world, actions)
-    anyone_loads = False
-    for player in range(len(actions)):
-        anyone_loads |= actions[player] == LOAD
-    if anyone_loads:
-        for food in range(world.foods_left - 1, -1, -1):
-            _load(world, food, actions, rewards)
+    for food in range(len(world.foods) - 1, -1, -1):
+        _load(world, food, actions, rewards)
     return world.foods_left == 0
 
 
@@ -55,20 +54,27 @@ def _observe_list(world: Any, agent: int, out: np.ndarray) -> None:
     """Foods in sight, then the agent, then the players in sight, counted from the corner of its view."""
     players, foods, sight = world.players, world.foods, world.sight
     row, column = players[agent, ROW], players[agent, COLUMN]
-    top, left, at = max(row - sight, 0), max(column - sight, 0), 0
-    for food in range(world.foods_left):
-        if (abs(foods[food, ROW] - row) <= sight) & (abs(foods[food, COLUMN] - column) <= sight):
-            at = _put(out, at, foods[food, ROW] - top, foods[food, COLUMN] - left, foods[food, LEVEL], True)
-    while at < 3 * len(foods):
-        at = _put(out, at, -1, -1, 0, True)
-    at = _put(out, at, row - top, column - left, players[agent, LEVEL], world.shows_levels)
-    for other in range(len(players)):
+    top, left, shows_levels = max(row - sight, 0), max(column - sight, 0), world.shows_levels
+    width, first_player = 2 + shows_levels, 3 * len(foods)
+    for food in range(len(foods)):
+        out[3 * food] = out[3 * food + 1] = -1.0
+    for player in range(1, len(players)):
+        out[first_player + width * player] = out[first_player + width * player + 1] = -1.0
+    at = 0
+    for food in range(len(foods)):
+        is_near = max(abs(foods[food, ROW] - row), abs(foods[food, COLUMN] - column)) <= sight
+        is_seen = is_near & (food < world.foods_left)
+        _put(out, at, is_seen, foods[food, ROW] - top, foods[food, COLUMN] - left, foods[food, LEVEL], True)
+        at += 3 * is_seen
+    _put(out, first_player, True, row - top, column - left, players[agent, LEVEL], shows_levels)
+    at = first_player + width
+    for place in range(len(players) - 1):
+        other = place + (place >= agent)
         down, across = players[other, ROW] - top, players[other, COLUMN] - left
         # The view keeps its size at the top and left edges, so there players are seen beyond `sight`.
-        if (other != agent) & (min(down, across) >= 0) & (max(down, across) <= 2 * sight):
-            at = _put(out, at, down, across, players[other, LEVEL], world.shows_levels)
-    while at < len(out):
-        at = _put(out, at, -1, -1, 0, world.shows_levels)
+        is_seen = (min(down, across) >= 0) & (max(down, across) <= 2 * sight)
+        _put(out, at, is_seen, down, across, players[other, LEVEL], shows_levels)
+        at += width * is_seen
 
 
 def _observe_grid(world: Any, agent: int, out: np.ndarray) -> None:
@@ -88,17 +94,20 @@ def _observe_grid(world: Any, agent: int, out: np.ndarray) -> None:
                 out[(_FREE_LAYER * side + down) * side + across] = 0.0
 
 
-def _put(out: np.ndarray, at: int, row: int, column: int, level: int, with_level: bool) -> int:
-    out[at], out[at + 1] = row, column
+def _put(
+    out: np.ndarray, at: int, is_seen: bool, row: int, column: int, level: int, with_level: bool
+) -> None:
+    """What is not seen reads -1, -1, 0."""
+    out[at], out[at + 1] = (row + 1) * is_seen - 1, (column + 1) * is_seen - 1
     if with_level:
-        out[at + 2] = level
-    return at + 2 + with_level
+        out[at + 2] = level * is_seen
 
 
 def _is_taken(things: np.ndarray, count: int, row: int, column: int) -> bool:
+    """Whether one of the first `count` is on that cell."""
     taken = False
-    for thing in range(count):
-        taken |= (things[thing, ROW] == row) & (things[thing, COLUMN] == column)
+    for thing in range(len(things)):
+        taken |= (thing < count) & (things[thing, ROW] == row) & (things[thing, COLUMN] == column)
     return taken
 
 
@@ -169,18 +178,17 @@ def _move(world: Any, actions: np.ndarray) -> None:
     """Players that want the same cell all stay. One may so end up on the cell of another that was stopped."""
     players, wanted = world.players, world.wanted
     for player in range(len(players)):
-        row = players[player, ROW] + _DOWN[actions[player]]
-        column = players[player, COLUMN] + _ACROSS[actions[player]]
-        is_inside = (row >= 0) & (row < world.rows) & (column >= 0) & (column < world.columns)
-        is_free = is_inside & (not _is_taken(world.foods, world.foods_left, row, column))
-        wanted[player, ROW] = row if is_free else players[player, ROW]
-        wanted[player, COLUMN] = column if is_free else players[player, COLUMN]
+        down, across = _DOWN[actions[player]], _ACROSS[actions[player]]
+        row, column = players[player, ROW] + down, players[player, COLUMN] + across
+        is_outside = (min(row, column) < 0) | (row >= world.rows) | (column >= world.columns)
+        is_stopped = is_outside | _is_taken(world.foods, world.foods_left, row, column)
+        wanted[player, ROW], wanted[player, COLUMN] = row - down * is_stopped, column - across * is_stopped
     for player in range(len(players)):
         row, column, claims = wanted[player, ROW], wanted[player, COLUMN], 0
         for other in range(len(players)):
             claims += (wanted[other, ROW] == row) & (wanted[other, COLUMN] == column)
-        if claims == 1:
-            players[player, ROW], players[player, COLUMN] = row, column
+        players[player, ROW] += (row - players[player, ROW]) * (claims == 1)
+        players[player, COLUMN] += (column - players[player, COLUMN]) * (claims == 1)
 
 
 def _load(world: Any, food: int, actions: np.ndarray, rewards: np.ndarray) -> None:
@@ -188,7 +196,7 @@ def _load(world: Any, food: int, actions: np.ndarray, rewards: np.ndarray) -> No
     players, foods, strength = world.players, world.foods, 0
     for player in range(len(players)):
         strength += players[player, LEVEL] * _loads(world, player, food, actions)
-    if not strength:
+    if not strength * (food < world.foods_left):
         return
     level = foods[food, LEVEL]
     scale = strength * world.total_level if world.normalize_reward else 1

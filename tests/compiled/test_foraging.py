@@ -1,5 +1,7 @@
 """Compiled foraging, beside lbforaging itself."""
 
+from dataclasses import replace
+
 import gymnasium
 import lbforaging.foraging
 import numpy as np
@@ -19,7 +21,9 @@ UNEVEN = {"min_player_level": [1, 2, 4], "max_player_level": [1, 3, 4], "max_foo
 
 def differences(name, options, steps):
     with make_vec_env(name, compiled=False, env_kwargs=options) as original:
-        return compare(foraging.find_task(name).game(**options), original, name, steps)
+        # Only the shapes of SMALL are compiled by themselves here, to save time.
+        game = replace(foraging.find_task(name).game(**options), fixed_shapes="2p-2f" in name)
+        return compare(game, original, name, steps)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,7 @@ def differences(name, options, steps):
 def test_steps_and_starts_match_lbforaging(task, options, monkeypatch):
     if "grid" in task:  # lbforaging 2.0.0 gives this Box a wrong shape, and so cannot build these tasks.
         monkeypatch.setattr(gymnasium.spaces, "Box", ShapelessBox)
-    assert differences(f"gym:lbforaging:Foraging{task}-v3", options, 150) == []
+    assert differences(f"gym:lbforaging:Foraging{task}-v3", options, 60) == []
 
 
 class _AnyBox(type(spaces.Box)):

@@ -245,6 +245,13 @@ def test_a_wrong_use_of_the_world_is_explained(function, message):
         started(replace(nim(), reset=function))
 
 
+def test_an_observation_that_is_returned_is_not_silently_lost():
+    with pytest.raises(
+        UsageError, match=r"compiled\. A function returns .* into the function's last argument"
+    ):
+        started(replace(nim(), observe=lambda world, agent, out: world.deck))
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

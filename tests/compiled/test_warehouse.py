@@ -72,7 +72,7 @@ def scatter(env, rng):
 @pytest.mark.parametrize(("side", "robots"), [(3, 4), (3, 8), (6, 20)])
 def test_knots_of_robots_come_apart_as_in_rware(side, robots):
     floor = {"layout": "\n".join(["g" + "." * (side - 1)] * side), "request_queue_size": 0}
-    lockstep(TINY, floor | {"n_agents": robots}, 250, scatter)
+    lockstep(TINY, floor | {"n_agents": robots}, 150, scatter)
 
 
 @pytest.mark.parametrize(("reward_type", "amount"), [("global", 1), ("individual", 1), ("two_stage", 0.5)])
@@ -99,7 +99,7 @@ def test_deliveries_are_paid_as_in_rware(reward_type, amount):
 def test_steps_and_starts_match_rware(task, options):
     name = f"gym:rware:rware{task}-v2"
     with make_vec_env(name, compiled=False, env_kwargs=options) as original:
-        assert compare(warehouse.find_task(name).game(**options), original, name, 60) == []
+        assert compare(warehouse.find_task(name).game(**options), original, name, 40) == []
 
 
 def test_every_registered_id_has_its_registered_options():

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any
 
 import numba
-from numba.core import cgutils, types
+from numba.core import cgutils, errors, types
 
 from marl_runtime.compiled.jit.world_type import WorldType
 
@@ -47,18 +47,34 @@ def borrowed(typing_context: Any, kind: Any) -> Any:
 
 
 @_intrinsic
+def at_most_a_flag(typing_context: Any, kind: Any) -> Any:
+    """Passes on what a game's function returned, and refuses what it should have written instead."""
+    if not isinstance(getattr(kind, "type", kind), types.NoneType | types.Boolean | types.Integer):
+        raise errors.TypingError(
+            f"A function returns {kind}. Write observations, masks and rewards into the function's last "
+            "argument, and return only whether the episode is over."
+        )
+    return kind(kind), lambda context, builder, _, arguments: arguments[0]
+
+
+@_intrinsic
 def world_at(typing_context: Any, names: Any, arrays: Any, shared: Any, env: Any) -> Any:
-    """One env's row of each of `arrays`, and all of `shared`, under the words of the constant `names`."""
+    """One env's row of each of `arrays`, and all of `shared`.
+
+    `names` is a constant with a word for each. A word may fix the shape of a row, as `board:3,3` does.
+    """
     if not isinstance(names, types.StringLiteral):
         return None
     rows = [kind.copy(ndim=kind.ndim - 1) if kind.ndim > 1 else types.CPointer(kind.dtype) for kind in arrays]
-    world = WorldType(tuple(zip(names.literal_value.split(), [*rows, *shared], strict=True)))
+    fields, _, shapes = zip(*(word.partition(":") for word in names.literal_value.split()), strict=True)
+    world = WorldType(tuple(zip(fields, [*rows, *shared], strict=True)))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         members = []
-        for row, (data, shape, _) in zip(
-            rows, _rows(context, builder, arrays, arguments[1], arguments[3]), strict=True
-        ):
+        found = _rows(context, builder, arrays, arguments[1], arguments[3])
+        for row, (data, shape, _), fixed in zip(rows, found, shapes, strict=False):
+            if fixed:
+                shape = [context.get_constant(numba.intp, int(length)) for length in fixed.split(",")]
             members.append(_unowned_array(context, builder, row, data, shape) if shape else data)
         for kind, value in zip(shared, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
             members.append(_disowned(context, builder, kind, value))
