@@ -19,13 +19,13 @@ OFF_POLICY = [name for name in LEARNING if name not in ON_POLICY]
 
 
 class Harness:
-    def __init__(self, scenario, num_envs=1, steps=10**6, threads=1, seed=0, **settings):
+    def __init__(self, scenario, num_envs=1, steps=10**6, threads=1, seed=0, device="cpu", **settings):
         torch.manual_seed(seed)
         torch.set_num_threads(1)
         self.scenario, self.env = scenario, make_vec_env(scenario, num_envs)
         rules = make_config({"scenario": "unused"} | settings).rules
         self.team = build_team(resolve_agents(rules, self.env.spec), self.env.spec)
-        context = Context(self.env.spec, num_envs, steps, threads=threads)
+        context = Context(self.env.spec, num_envs, steps, torch.device(device), threads)
         self.learners = [learner for learner, _ in build_learners(self.team, context)]
         self.learner, self.steps = self.learners[0], steps
         runner.start(self.env, self.learners, seed)

@@ -69,13 +69,12 @@ class FrameReader:
         self,
         spec: EnvSpec,
         groups: Sequence[Sequence[AgentID]],
-        device: torch.device,
         others: bool = False,
         state: bool = False,
         others_actions: bool = False,
         liveness: bool = False,
     ) -> None:
-        self.device, self._groups = device, groups
+        self._groups = groups
         self.agents = [agent for group in groups for agent in group]
         self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(map(len, groups))])]
         own = set(self.agents)
@@ -133,27 +132,23 @@ class FrameReader:
 
     def by_agent(self, values: Mapping[AgentID, np.ndarray]) -> Tensor:
         """(E, N)."""
-        return self.tensor(by_column(values, self.agents))
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+        return torch.from_numpy(by_column(values, self.agents))
 
     def blank(self) -> tuple[Observed, Outcome]:
         """Zeros of the right shapes and dtypes for one env, without the env axis."""
         masks = tuple(
-            self.tensor(np.zeros((len(group), width), bool)) if width else None
+            torch.from_numpy(np.zeros((len(group), width), bool)) if width else None
             for group, width in zip(self._groups, self._mask_widths, strict=True)
         )
-        flags = self.tensor(np.zeros(len(self.agents), bool))
-        others = self.tensor(np.zeros(len(self._others), bool)) if self._others else None
+        flags = torch.from_numpy(np.zeros(len(self.agents), bool))
+        others = torch.from_numpy(np.zeros(len(self._others), bool)) if self._others else None
         observed = Observed(self.blank_sources(self.sources), masks, flags, flags, others)
         return observed, Outcome(flags.float(), flags, flags)
 
     def blank_sources(self, sources: Sequence[tuple[Space, int]]) -> Sources:
         return tuple(
             tuple(
-                self.tensor(np.zeros((agents, *(leaf.shape or ())), _stored_dtype(leaf)))
+                torch.from_numpy(np.zeros((agents, *(leaf.shape or ())), _stored_dtype(leaf)))
                 for leaf in leaf_spaces(space)
             )
             for space, agents in sources
@@ -177,7 +172,7 @@ class FrameReader:
             self._stack([frame.action_mask[agent] for agent in group], np.dtype(bool)) if width else None
             for group, width in zip(self._groups, self._mask_widths, strict=True)
         )
-        others = self.tensor(by_column(frame.alive, self._others)) if self._others else None
+        others = torch.from_numpy(by_column(frame.alive, self._others)) if self._others else None
         return Observed(
             tuple(sources), masks, self.by_agent(frame.alive), self.by_agent(frame.acting), others
         )
@@ -186,4 +181,4 @@ class FrameReader:
         stacked = np.empty((len(arrays[0]), len(arrays), *arrays[0].shape[1:]), dtype)
         for slot, array in enumerate(arrays):
             stacked[:, slot] = array
-        return self.tensor(stacked)
+        return torch.from_numpy(stacked)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_runtime.buffers.frames import Observed, Sources
-from marl_runtime.buffers.storage import Storage, bytes_of, map_tensors, require_memory
+from marl_runtime.buffers.storage import CPU, Storage, bytes_of, map_tensors, require_memory
 from marl_runtime.buffers.transitions import Events, Returns, Transitions
 from marl_runtime.buffers.windows import Drawn, Windows
 
@@ -63,11 +63,11 @@ class Replay:
         idle_steps_count: bool,
     ) -> None:
         """`capacity` counts frames over all envs. The last two arguments are those of `Transitions`."""
-        self._device, self._groups = layout.observed.alive.device, layout.groups
+        self._groups = layout.groups
         rows = max(math.ceil(capacity / num_envs), burn_in + length + 3)
         self.capacity = slots = rows * num_envs
         what = f"A replay buffer of {slots:,} steps"
-        require_memory(layout.bytes_per_step * slots, self._device, what, "Lower buffer_size.")
+        require_memory(layout.bytes_per_step * slots, CPU, what, "Lower buffer_size.")
         self.windows = Windows(rows, num_envs, length, burn_in)
         self._transitions = Transitions(rows, num_envs, layout.columns, gamma, idle_steps_count)
         self._frames = Storage(layout.observed, slots)
@@ -81,21 +81,21 @@ class Replay:
         if self.windows.filled_slots > self.windows.num_envs:
             self.windows.abandon_episodes()
             self._transitions.abandon_episodes(self.windows.current_slots)
-        self._frames.scatter(self._tensor(self.windows.current_slots), observed)
+        self._frames.write(self.windows.current_slots, observed)
 
     def add(
         self, actions: Actions, events: Events, reached: Observed, ended: np.ndarray, current: Observed
     ) -> None:
         self._transitions.record(self.windows.heads, events, ended)
-        left, arrived, going_on = self._tensor(self.windows.advance(ended)).unbind()
-        self._actions.scatter(left, actions.own)
-        self._frames.scatter(arrived, reached)
+        left, arrived, going_on = self.windows.advance(ended)
+        self._actions.write(left, actions.own)
+        self._frames.write(arrived, reached)
         # Until the others act in the frame reached, which at a time limit is never, they are taken to repeat.
         for slots in (left, arrived):
-            self._others.scatter(slots, actions.others)
+            self._others.write(slots, actions.others)
         if ended.any():
-            envs = self._tensor(np.flatnonzero(ended))
-            self._frames.scatter(going_on[envs], map_tensors(lambda x: x.index_select(0, envs), current))
+            envs = torch.from_numpy(np.flatnonzero(ended))
+            self._frames.write(going_on[ended], map_tensors(lambda x: x.index_select(0, envs), current))
 
     def sample(self, count: int, n: int, together: bool, stepwise: bool) -> Sample:
         """`count` windows with n-step returns, extended to the frames at which those arrive.
@@ -117,8 +117,8 @@ class Replay:
             observed, steps = self._gather(slots), len(slots) - 1
             returns = Returns(*(_padded(field, steps) for field in returns))
             drawn = drawn._replace(learn=_padded(drawn.learn, steps))
-        left = self._tensor(slots[:-1])
-        return Sample(observed, self._actions.gather(left), returns, drawn, left)
+        left = slots[:-1]
+        return Sample(observed, self._actions.gather(left), returns, drawn, torch.from_numpy(left))
 
     def latest(self, count: int) -> Observed:
         """Up to `count` frames of each env, (count, E, ...), from before the current ones."""
@@ -141,9 +141,8 @@ class Replay:
         return stored | {"transitions": self._transitions}
 
     def _gather(self, slots: np.ndarray) -> Observed:
-        rows = self._tensor(slots)
-        observed = self._frames.gather(rows)
-        return observed._replace(sources=observed.sources + self._others.gather(rows))
+        observed = self._frames.gather(slots)
+        return observed._replace(sources=observed.sources + self._others.gather(slots))
 
     def _skip_ahead(self, slots: np.ndarray, ahead: np.ndarray) -> Observed:
         """The frames at `slots`, (B,), and then for each column the one that lies `ahead`, (B, C)."""
@@ -151,7 +150,7 @@ class Replay:
         observed = self._gather(np.stack([slots, self.windows.later(slots, furthest[:, 0])]))
         ahead = np.where(ahead > 0, ahead, furthest)
         if (ahead != furthest).any():
-            own, stored = self._tensor(self.windows.later(slots[:, None], ahead)), self._frames.fields
+            own, stored = torch.from_numpy(self.windows.later(slots[:, None], ahead)), self._frames.fields
             _refill(observed.alive[1], stored.alive, own)
             for index, columns in enumerate(self._groups):
                 targets = *observed.sources[index], observed.masks[index]
@@ -162,9 +161,6 @@ class Replay:
                         _refill(target[1], source, own[:, columns])
         return observed
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
-
 
 def _padded(x: np.ndarray, steps: int) -> np.ndarray:
     return np.concatenate([x, np.zeros((steps - len(x), *x.shape[1:]), x.dtype)])
@@ -172,4 +168,4 @@ def _padded(x: np.ndarray, steps: int) -> np.ndarray:
 
 def _refill(target: Tensor, stored: Tensor, slots: Tensor) -> None:
     """Give each agent of `target`, (B, A, ...), its row of a slot of its own."""
-    target.copy_(stored[slots, torch.arange(slots.shape[1], device=slots.device)])
+    target.copy_(stored[slots, torch.arange(slots.shape[1])])

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from marl_runtime.buffers.frames import Observed, Outcome
-from marl_runtime.buffers.storage import Storage, bytes_of, map_tensors, require_memory
+from marl_runtime.buffers.storage import CPU, Storage, bytes_of, map_tensors, require_memory
+from marl_runtime.buffers.transfer import upload
 from marl_runtime.envs.trees import map_tree
 
 
@@ -35,16 +36,26 @@ class FinalObservations(NamedTuple):
     """What was reached, with one row for each (step, env)."""
 
 
+class Played(NamedTuple):
+    """A whole rollout, where the networks are."""
+
+    record: Record
+    """(T, E, ...)."""
+    hidden_states: tuple[Tensor, ...]
+    """(chunks, E, ...)."""
+    final_observations: FinalObservations
+    chunk_length: int
+
+
 class Rollout:
     def __init__(
         self, blank: Record, hidden_states: tuple[Tensor, ...], length: int, num_envs: int, longest_chunk: int
     ) -> None:
         """`hidden_states` are the policies' blank ones. Those of each chunk's first step are kept."""
-        device = blank.env_ended.device
         what = f"A rollout of {length:,} steps in {num_envs:,} envs"
         # An update holds a second copy, cut into chunks or minibatches.
         require_memory(
-            2 * bytes_of(blank) * length * num_envs, device, what, "Lower rollout_length or num_envs."
+            2 * bytes_of(blank) * length * num_envs, CPU, what, "Lower rollout_length or num_envs."
         )
         self.length, self.filled = length, 0
         self.chunk_length = math.ceil(length / math.ceil(length / longest_chunk))
@@ -71,8 +82,11 @@ class Rollout:
         self.records.write(self.filled, record)
         self.filled += 1
 
-    def final_observations(self) -> FinalObservations:
-        return map_tree(lambda *parts: torch.cat(parts), *self._final_observations)
+    def finish(self, device: torch.device) -> Played:
+        final = map_tree(lambda *parts: torch.cat(parts), *self._final_observations)
+        return upload(
+            Played(self.records.fields, self.hidden_states.fields, final, self.chunk_length), device
+        )
 
     def clear(self) -> None:
         self.filled, self._final_observations = 0, []
@@ -89,7 +103,4 @@ class Rollout:
         self.filled = state["filled"]
         self.records.load(state["records"])
         self.hidden_states.load(state["memories"])
-        device = self.records.fields.env_ended.device
-        self._final_observations = [
-            FinalObservations(*map_tensors(lambda x: x.to(device), cut)) for cut in state["cuts"]
-        ]
+        self._final_observations = [FinalObservations(*map_tensors(Tensor.cpu, cut)) for cut in state["cuts"]]

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from marl_runtime.capture.layouts import flatten, unflatten
 from marl_runtime.envs.trees import map_tree
 from marl_runtime.errors import UsageError
 from marl_runtime.machine import FreeMemory, free_memory, in_units
 
+CPU = torch.device("cpu")
 Fields = TypeVar("Fields", bound=tuple)
 """Nested tuples whose leaves are tensors or None."""
 
@@ -41,32 +44,28 @@ def require_memory(size: int, device: torch.device, what: str, remedy: str) -> N
 
 
 class Storage(Generic[Fields]):
-    """`blank`'s fields, with the `leading` axes in front."""
+    """`blank`'s fields, with the `leading` axes in front. They lie on the CPU, and NumPy indexes them."""
 
     def __init__(self, blank: Fields, *leading: int) -> None:
         self.fields = map_tensors(lambda x: x.new_zeros((*leading, *x.shape)), blank)
-        self._tensors = tensors_of(self.fields)
+        self._arrays = [tensor.numpy() for tensor in tensors_of(self.fields)]
+        self._layout = flatten(self.fields, [])
 
-    def write(self, index: int, values: Fields) -> None:
-        for tensor, value in zip(self._tensors, tensors_of(values), strict=True):
-            tensor[index] = value
+    def write(self, rows: int | np.ndarray, values: Fields) -> None:
+        for array, value in zip(self._arrays, tensors_of(values), strict=True):
+            array[rows] = value.numpy()
 
-    def scatter(self, rows: Tensor, values: Fields) -> None:
-        for tensor, value in zip(self._tensors, tensors_of(values), strict=True):
-            tensor.index_copy_(0, rows, value)
-
-    def gather(self, rows: Tensor) -> Fields:
+    def gather(self, rows: np.ndarray) -> Fields:
         """The fields at `rows`, which may have any shape."""
-        flat = rows.flatten()
-        return map_tensors(lambda x: x.index_select(0, flat).unflatten(0, rows.shape), self.fields)
+        return unflatten(self._layout, (torch.from_numpy(array.take(rows, 0)) for array in self._arrays))
 
     def save(self, filled: int) -> list[Any]:
         """The first `filled` rows, as arrays that share this memory, so that saving copies nothing."""
-        return [tensor[:filled].cpu().numpy() for tensor in self._tensors]
+        return [array[:filled] for array in self._arrays]
 
     def load(self, saved: list[Any]) -> None:
-        for tensor, rows in zip(self._tensors, saved, strict=True):
-            tensor[: len(rows)] = torch.from_numpy(rows)
+        for array, rows in zip(self._arrays, saved, strict=True):
+            array[: len(rows)] = rows
 
 
 def chunked(x: Tensor, length: int) -> Tensor:

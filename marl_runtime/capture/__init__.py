@@ -4,7 +4,7 @@ A repeat gives the same bits as the function, so whether and when it is used nev
 """
 
 from marl_runtime.capture.captured import Captured
-from marl_runtime.capture.purity import assumed, varying
+from marl_runtime.capture.marks import afterwards, assumed, varying
 from marl_runtime.capture.recording import is_unwatched, launch
 
-__all__ = ["Captured", "assumed", "is_unwatched", "launch", "varying"]
+__all__ = ["Captured", "afterwards", "assumed", "is_unwatched", "launch", "varying"]

@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, Generic, TypeVar
@@ -12,13 +12,14 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from marl_runtime.capture.layouts import flatten, unflatten
 from marl_runtime.capture.program import Program, Tape
 from marl_runtime.capture.purity import Guards, Inspection
 from marl_runtime.capture.recording import NotCapturable, Recorder, active, is_unwatched
 
 Result = TypeVar("Result")
 
-FIRST_CALLS = 12
+FIRST_CALLS = 40
 """Calls of one kind before it is worth recording. Later attempts wait twice as long each."""
 _FREE_ATTEMPTS = 3
 _MOST_KINDS = 1000
@@ -26,34 +27,6 @@ _MOST_BYTES = 2**29
 _LEAST_SECONDS_FOR_THREADS = 500e-6
 _SECONDS_PER_TRIAL = 50  # Of running the faster program, for each second of trying the slower again.
 _ONE_AT_A_TIME = threading.Lock()
-
-
-def _flatten(value: Any, tensors: list[Tensor]) -> Hashable:
-    """Moves the tensors of nested tuples, lists, dicts and partials into a list. Returns the rest."""
-    if isinstance(value, Tensor):
-        tensors.append(value)
-        return Tensor, value.shape, value.dtype
-    if isinstance(value, tuple | list):
-        return type(value), *[_flatten(each, tensors) for each in value]
-    if isinstance(value, dict):
-        return dict, tuple(value), _flatten([*value.values()], tensors)
-    if isinstance(value, partial):
-        return partial, _flatten((value.func, value.args, value.keywords), tensors)
-    return None, value
-
-
-def _unflatten(layout: Any, tensors: Iterator[Tensor]) -> Any:
-    kind = layout[0]
-    if kind is Tensor:
-        return next(tensors)
-    if kind is None:
-        return layout[1]
-    if kind is dict:
-        return dict(zip(layout[1], _unflatten(layout[2], tensors), strict=True))
-    if kind is partial:
-        function, args, keywords = _unflatten(layout[1], tensors)
-        return partial(function, *args, **keywords)
-    return getattr(kind, "_make", kind)([_unflatten(each, tensors) for each in layout[1:]])
 
 
 def _fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -76,7 +49,14 @@ class _Recording:
         self._idle = self.programs[:1]
         self._seconds, self._since_trial = [0.0] * len(self.programs), 0.0
 
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def repeat(self, inputs: Sequence[Tensor]) -> Any:
+        outputs = iter(self._run(inputs))
+        result = unflatten(self.layout, outputs)
+        for layout in self.tape.afterwards:
+            unflatten(layout, outputs)()
+        return result
+
+    def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if len(self._seconds) > 1:
             return self._run_faster(inputs)
         try:
@@ -109,9 +89,9 @@ class Captured(Generic[Result]):
     Python's result to the bit. Python has the last word in all three, and whenever a guard fails afterwards.
     """
 
-    def __init__(self, function: Callable[..., Result], threads: int = 1, unread: Sequence[str] = ()) -> None:
-        """With more than one of `threads`, only one thread may call. `unread` is as for `Guards`."""
-        self._function, self._threads, self._unread = function, threads, frozenset(unread)
+    def __init__(self, function: Callable[..., Result], threads: int = 1) -> None:
+        """With more than one of `threads`, only one thread may call."""
+        self._function, self._threads = function, threads
         self._assumptions: dict[tuple, Callable[[], Any]] = {}
         self._calls: Counter[Hashable] = Counter()
         self._candidates: dict[Hashable, Guards | _Recording] = {}
@@ -122,7 +102,7 @@ class Captured(Generic[Result]):
 
     def __call__(self, *arguments: Any) -> Result:
         tensors: list[Tensor] = []
-        layout = _flatten(arguments, tensors)
+        layout = flatten(arguments, tensors)
         if not all(x.is_cpu and not x.requires_grad for x in tensors) or active.recorder is not None:
             return self._function(*arguments)
         if not is_unwatched() or torch.is_anomaly_enabled():
@@ -131,7 +111,7 @@ class Captured(Generic[Result]):
         if (recording := self._recordings.get(kind)) is not None:
             if recording.guards.hold():
                 self.repeats += 1
-                return _unflatten(recording.layout, iter(recording.run(tensors)))
+                return recording.repeat(tensors)
             self._recordings.pop(kind, None)
         if len(self._calls) > _MOST_KINDS:
             self._calls.clear()
@@ -146,6 +126,10 @@ class Captured(Generic[Result]):
         finally:
             _ONE_AT_A_TIME.release()
 
+    def __reduce__(self) -> tuple:
+        """A copy starts afresh: a recording holds addresses."""
+        return Captured, (self._function, self._threads)
+
     def close(self) -> None:
         for recording in (*self._recordings.values(), *self._candidates.values()):
             for program in recording.programs if isinstance(recording, _Recording) else ():
@@ -156,12 +140,14 @@ class Captured(Generic[Result]):
         return layout, torch.is_grad_enabled(), *[function() for function in self._assumptions.values()]
 
     def _by_python(self, layout: Hashable, tensors: Sequence[Tensor]) -> Result:
-        return self._function(*_unflatten(layout, iter(_fresh(tensors))))
+        return self._function(*unflatten(layout, iter(_fresh(tensors))))
 
     def _qualify(self, kind: Hashable, layout: Hashable, tensors: Sequence[Tensor]) -> Result:
         candidate, self._calls[kind] = self._candidates.pop(kind, None), 0
-        if isinstance(candidate, _Recording) and candidate.guards.hold():
-            return self._verify(kind, candidate, layout, tensors)
+        if isinstance(candidate, _Recording):
+            if candidate.guards.hold():
+                return self._verify(kind, candidate, layout, tensors)
+            candidate = candidate.guards
         inspection = Inspection()
         result = inspection.run(partial(self._by_python, layout, tensors))
         try:
@@ -171,12 +157,12 @@ class Captured(Generic[Result]):
                 self._assumptions = self._assumptions | inspection.assumptions
                 self._calls[self._kind(layout)] = FIRST_CALLS
             elif candidate is None:
-                self._candidates[kind] = Guards(inspection, (self._function, layout), self._unread)
-            elif isinstance(candidate, Guards) and candidate.hold():
+                self._candidates[kind] = Guards(inspection, (self._function, layout))
+            elif candidate.hold():
                 self._candidates[kind] = self._record(layout, tensors, candidate)
                 self._attempts += 1
             else:
-                raise NotCapturable("it reads something that changes")
+                raise NotCapturable(f"it reads {candidate.change()}, which changes")
         except (NotCapturable, RuntimeError) as error:  # Torch's interpreter does not know every argument.
             self._refuse(str(error))
         return result
@@ -185,12 +171,12 @@ class Captured(Generic[Result]):
         held = sum(program.nbytes for each in self._recordings.values() for program in each.programs)
         if held > _MOST_BYTES:
             raise NotCapturable("its other recordings hold too much memory")
-        recorder, outputs, has_gradients = Recorder(), [], torch.is_grad_enabled()  # type: ignore[var-annotated]
+        recorder, outputs, has_gradients = Recorder(), list[Tensor](), torch.is_grad_enabled()
         # In inference mode, the recorder would be shown operators that are made of others.
         with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
             inputs = _fresh(tensors)
             with recorder.undone_afterwards():
-                result_layout = _flatten(self._function(*_unflatten(layout, iter(inputs))), outputs)
+                result_layout = flatten(self._function(*unflatten(layout, iter(inputs))), outputs)
         if any(x.requires_grad for x in outputs):
             raise NotCapturable("its result has a gradient")
         threads = self._threads if torch.get_num_threads() == 1 else 1
@@ -208,15 +194,16 @@ class Captured(Generic[Result]):
         found: list[Any] = []
         for program in recording.programs:
             try:
-                found.append(effects(program(tensors)))
+                outputs = program(tensors)
+                found.append(effects(outputs[: len(outputs) - recording.tape.told]))
             except RuntimeError as error:
                 found.append(error)
             for tensor, saved in zip(written, before, strict=True):
                 tensor.copy_(saved)
             if draws:
                 torch.set_rng_state(generator)
-        result, outputs = self._by_python(layout, tensors), []  # type: ignore[var-annotated]
-        if _flatten(result, outputs) == recording.layout and found == [effects(outputs)] * len(found):
+        result, outputs = self._by_python(layout, tensors), list[Tensor]()
+        if flatten(result, outputs) == recording.layout and found == [effects(outputs)] * len(found):
             self._recordings[kind] = recording
         else:
             self._refuse(next((str(x) for x in found if isinstance(x, Exception)), "its recording differs"))

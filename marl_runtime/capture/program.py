@@ -22,8 +22,13 @@ class Tape:
     """What is kept of a recording: the operations that matter, and the storages outside the call."""
 
     def __init__(self, recorder: Recorder, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.inputs, self.outputs = [*map(recorder.view, inputs)], [*map(recorder.view, outputs)]
-        self.varying = recorder.varying
+        self.inputs, self.outputs = (
+            [*map(recorder.view, inputs)],
+            [*map(recorder.view, [*outputs, *recorder.told])],
+        )
+        self.varying, self.afterwards = recorder.varying, recorder.afterwards
+        self.told = len(recorder.told)
+        """How many of the last outputs are for `afterwards`."""
         self.sizes = [storage.nbytes() for storage in recorder.storages]
         own = recorder.made | {view.storage for view in self.inputs}
         self.outside = {number: each for number, each in enumerate(recorder.storages) if number not in own}

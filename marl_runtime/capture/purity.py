@@ -1,63 +1,73 @@
 """The evidence that Python would do the same again: whose code a call runs, and all that this code can read.
 
 Only this package's own code qualifies. Whatever it names, in the objects that it can reach, must stay the
-very same object. Values that change are read through a function marked `varying` or `assumed`.
+very same object. Values that change pass through the functions of `marks.py`.
 """
 
+import dis
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, pairwise
 from operator import attrgetter, call, is_
 from types import CodeType, FrameType, FunctionType, MethodType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from marl_runtime.capture.recording import NotCapturable, active, launch
+from marl_runtime.capture.marks import ASKS, MARKS
+from marl_runtime.capture.recording import NotCapturable, launch
 
-Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 _PACKAGE = __name__.partition(".")[0]
-_LIBRARIES = {"torch", "abc", "collections", "contextlib", "enum", "functools", "logging", "typing"}
-_IMPURE_BUILTINS = {"numpy", "tolist", "item", "random", "time", "perf_counter", "monotonic"}
+_LIBRARIES = {
+    "torch",
+    "numpy",
+    "pydantic",
+    "builtins",
+    "abc",
+    "collections",
+    "contextlib",
+    "enum",
+    "functools",
+    "logging",
+    "typing",
+}
+_LEAVE_TORCH, _IMPURE_MODULES = (
+    {"numpy", "tolist", "item"},
+    {"numpy", "random", "_random", "time", "posix", "nt"},
+)
 _REQUIRES_GRAD = attrgetter("requires_grad")
-
-
-def varying(function: Callable[Arguments, float]) -> Callable[Arguments, Tensor]:
-    """Its number comes as a float32 tensor on the CPU, which a captured function fills anew for each call."""
-
-    @wraps(function)
-    def read(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
-        tensor = torch.empty((), dtype=torch.float32, device="cpu")
-        if active.recorder is None:
-            return tensor.fill_(function(*args, **kwargs))
-        active.recorder.varying.append((partial(function, *args, **kwargs), active.recorder.view(tensor)))
-        with torch._C._DisableTorchDispatch():
-            return tensor.fill_(function(*args, **kwargs))
-
-    return read
-
-
-def assumed(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
-    """A captured function is recorded for each of its results. Those and its arguments must be hashable."""
-
-    @wraps(function)
-    def ask(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
-        return function(*args, **kwargs)
-
-    return ask
-
-
-_READS, _ASKS = varying(float).__code__, assumed(float).__code__
 
 
 def _is_ours(module: str | None) -> bool:
     return (module or "").partition(".")[0] == _PACKAGE
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES or module.startswith("namedtuple_")
+
+
+def _is_impure(builtin: Any) -> bool:
+    owner = builtin.__module__ or type(builtin.__self__).__module__
+    return builtin.__name__ in _LEAVE_TORCH or owner.partition(".")[0] in _IMPURE_MODULES
+
+
+@cache
+def _attributes_read(code: CodeType) -> tuple[set[str], set[str]]:
+    """Those that the code reads straight from `self`, and those that it may read from any object."""
+    own, others = set(), {code.co_name}
+    for before, step in pairwise(dis.get_instructions(code)):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            is_self = before.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and before.argval == "self"
+            (own if is_self and not step.is_jump_target else others).add(step.argval)
+    if {"getattr", "hasattr", "attrgetter", "vars"}.intersection(code.co_names):
+        others.update(constant for constant in code.co_consts if isinstance(constant, str))
+    return own, others
 
 
 class Inspection:
@@ -67,6 +77,8 @@ class Inspection:
         self.objection: str | None = None
         self.assumptions: dict[tuple, Callable[[], Any]] = {}
         self.scopes: dict[CodeType, dict[str, Any]] = {}
+        self.names: dict[type, set[str]] = defaultdict(set)
+        """The attributes that are read from objects of each class. Those under `object` may be anyone's."""
         self._excused: FrameType | None = None
 
     def run(self, function: Callable[[], Value]) -> Value:
@@ -78,23 +90,30 @@ class Inspection:
 
     def _see(self, frame: FrameType, event: str, builtin: Any) -> None:
         code, module = frame.f_code, frame.f_globals.get("__name__") or ""
-        if self._excused is not None:
-            if event == "return" and frame is self._excused:
-                self._excused = None
-        elif module.startswith(__package__):
-            if event == "call" and code in (_READS, _ASKS, launch.__code__):
-                self._excuse(frame)
-        elif event == "c_call" and _is_ours(module) and builtin.__name__ in _IMPURE_BUILTINS:
-            self.objection = f"{code.co_qualname} calls {builtin.__name__}"
-        elif event == "call":
-            if _is_ours(module) or (module.startswith("torch.nn.modules.") and code.co_name == "forward"):
-                self.scopes[code] = frame.f_globals
-            elif module.partition(".")[0] not in _LIBRARIES and not module.startswith("namedtuple_"):
-                self.objection = f"it runs {module}.{code.co_qualname}"
+        if event == "return" and frame is self._excused:
+            self._excused = None
+        elif event == "c_call":
+            if self._excused is None and _is_ours(module) and _is_impure(builtin):
+                self.objection = f"{code.co_qualname} calls {builtin.__name__}"
+        elif event != "call" or (self._excused is not None and self._excused.f_code is launch.__code__):
+            pass
+        elif not (_is_ours(module) or _is_library(module)):
+            self.objection = f"it runs {module}.{code.co_qualname}"
+        elif self._excused is not None:
+            pass
+        elif code in MARKS or code is launch.__code__:
+            self._excuse(frame)
+        elif _is_ours(module) or (module.startswith("torch.nn.modules.") and code.co_name == "forward"):
+            if not module.startswith(__package__):
+                self.scopes[code], (own, others) = frame.f_globals, _attributes_read(code)
+                self.names[type(frame.f_locals.get("self")) if own else object] |= own
+                self.names[object] |= others
+        elif module.startswith("numpy"):
+            self.objection = f"it runs {module}.{code.co_qualname}"
 
     def _excuse(self, frame: FrameType) -> None:
         self._excused = frame
-        if frame.f_code is _ASKS:
+        if frame.f_code is ASKS:
             function, args, kwargs = (frame.f_locals[name] for name in ("function", "args", "kwargs"))
             self.assumptions[function, *args, *kwargs.items()] = partial(function, *args, **kwargs)
 
@@ -102,18 +121,17 @@ class Inspection:
 class Guards:
     """All that the inspected code can reach from `roots` and its globals, by the names that it uses."""
 
-    def __init__(self, inspection: Inspection, roots: Iterable[Any], unread: frozenset[str]) -> None:
-        """`unread` names attributes that the code only writes."""
-        self._names = {name for code in inspection.scopes for name in code.co_names} - unread
-        self._seen: set[int] = set()
-        self._entries: dict[tuple[int, str], Any] = {}
+    def __init__(self, inspection: Inspection, roots: Iterable[Any]) -> None:
+        self._names = inspection.names
+        self._paths: dict[int, str] = {}
+        self._entries: dict[tuple[int, str], Callable[[str], Any]] = {}
         self._contents: list[Iterable[Any]] = []
         self._sized: list[Any] = []
         self._tensors: list[Tensor] = []
         for code, scope in inspection.scopes.items():
-            self._watch(scope, scope.keys() & code.co_names)
+            self._watch(scope, scope.keys() & code.co_names, scope, scope["__name__"])
         for root in roots:
-            self._visit(root)
+            self._visit(root, "")
         self._getters, self._keys = [*self._entries.values()], [name for _, name in self._entries]
         self._objects, self._numbers = [*self._current_objects()], self._current_numbers()
 
@@ -122,6 +140,11 @@ class Guards:
             map(is_, self._objects, self._current_objects())
         )
 
+    def change(self) -> str:
+        """The attributes that lead to an object that has been replaced, if that is why they do not hold."""
+        pairs = zip(self._objects, self._current_objects(), strict=False)
+        return next((self._paths[id(then)] for then, now in pairs if then is not now), "something")
+
     def _current_objects(self) -> Iterable[Any]:
         return chain(map(call, self._getters, self._keys), *self._contents)
 
@@ -129,42 +152,44 @@ class Guards:
         tensors, hooks = self._tensors, RemovableHandle.next_id
         return [hooks, *map(len, self._sized), *map(Tensor.data_ptr, tensors), *map(_REQUIRES_GRAD, tensors)]
 
-    def _watch(self, namespace: Any, names: Iterable[str], owner: Any = None) -> None:
-        for name in names:
-            self._entries[id(namespace if owner is None else owner), name] = namespace.get
-            self._visit(namespace[name])
+    def _named(self, namespace: Any, kind: type) -> set[str]:
+        return namespace.keys() & (self._names[object] | self._names[kind])
 
-    def _visit(self, value: Any) -> None:
-        if id(value) in self._seen:
+    def _watch(self, namespace: Any, names: Iterable[str], owner: Any, path: str) -> None:
+        for name in names:
+            self._entries[id(owner), name] = namespace.get
+            self._visit(namespace[name], f"{path}.{name}")
+
+    def _visit(self, value: Any, path: str) -> None:
+        if id(value) in self._paths:
             return
-        self._seen.add(id(value))
+        self._paths[id(value)] = path
         inner: Iterable[Any] = ()
         if isinstance(value, Tensor):
             self._tensors.append(value)
         elif isinstance(value, np.ndarray):
-            raise NotCapturable("it may read a NumPy array")
+            raise NotCapturable(f"it may read the array {path}")
         elif isinstance(value, list | dict):
             inner = value.values() if isinstance(value, dict) else value
             self._sized.append(value)
             self._contents.append(inner)
         elif isinstance(value, tuple):
             inner = value
+        elif isinstance(value, partial):
+            inner = [value.func, *value.args, *value.keywords.values()]
         elif isinstance(value, MethodType):
             inner = [value.__self__]
         elif isinstance(value, FunctionType) and _is_ours(value.__module__):
             inner = [cell.cell_contents for cell in value.__closure__ or ()]
         elif isinstance(value, type):
             for kind in value.__mro__:
-                if _is_ours(kind.__module__):
-                    self._watch(vars(kind), vars(kind).keys() & self._names, kind)
+                if not _is_library(kind.__module__):
+                    self._sized.append(vars(kind))
+                    self._watch(vars(kind), self._named(vars(kind), value), kind, kind.__name__)
         elif isinstance(value, nn.Module) or any(_is_ours(kind.__module__) for kind in type(value).__mro__):
-            inner = self._watch_object(value)
+            attributes = getattr(value, "__dict__", {})
+            self._sized.append(attributes)  # A new attribute may hide a method.
+            self._watch(attributes, self._named(attributes, type(value)), value, path)
+            inner = [type(value), *filter(None, map(attributes.get, ("_parameters", "_buffers", "_modules")))]
         for each in inner:
-            self._visit(each)
-
-    def _watch_object(self, value: Any) -> list[Any]:
-        attributes = getattr(value, "__dict__", {})
-        self._sized.append(attributes)  # A new attribute may hide a method.
-        self._watch(attributes, attributes.keys() & self._names)
-        held = [attributes.get(name) for name in ("_parameters", "_buffers", "_modules")]
-        return [type(value), *filter(None, held)]
+            self._visit(each, path)

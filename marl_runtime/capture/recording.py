@@ -90,6 +90,9 @@ class Recorder(TorchDispatchMode):
         self.made: set[int] = set()
         """The storages that the call allocated. The others were there before it."""
         self.varying: list[tuple[Callable[[], float], View]] = []
+        self.afterwards: list[Any] = []
+        """The layouts of calls that were put off, whose tensors are in `told`."""
+        self.told: list[Tensor] = []
         self._numbers: dict[int, int] = {}
         self._overwritten: dict[int, Any] = {}
         self._bytes = 0

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from marl_runtime.capture import afterwards, assumed, varying
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.errors import UsageError
@@ -88,12 +89,18 @@ class Learner(ABC):
         """The share of the run's steps that have been taken."""
         return min(self.steps / self.context.total_steps, 1.0)
 
+    @assumed
     def now(self, setting: Scheduled, decays: bool = False) -> float:
         """A schedule's value at this step. With `decays`, a plain number falls to 0 over the run."""
         if isinstance(setting, tuple):
             steps, values = zip(*setting, strict=True)
             return float(np.interp(self.steps, steps, values))
         return setting * (1 - self.progress) if decays else setting
+
+    @varying
+    def coefficient(self, setting: Scheduled, decays: bool = False) -> float:
+        """`now` as a tensor, for a factor that may change at every update and yet leave it as fast."""
+        return self.now(setting, decays)
 
     def make_optimiser(
         self, network: nn.Module, settings: LearningSettings, lr: Scheduled | None = None
@@ -127,6 +134,7 @@ class Learner(ABC):
         """
         return None
 
+    @afterwards
     def log(self, group: Group, /, **numbers: Tensor | float) -> None:
         """They appear as `train/GROUP/NAME`."""
         for name, number in numbers.items():

@@ -54,7 +54,6 @@ def reader_for(
     return FrameReader(
         context.spec,
         [group.agents for group in groups],
-        context.device,
         others="joined" in inputs or "tokens" in inputs,
         state="state" in inputs,
         others_actions=others_actions and {*inputs} != {"own"},

@@ -40,7 +40,7 @@ class Player(Learner):
 class PolicyPlayer(Player):
     def __init__(self, groups: Sequence[Group], context: Context) -> None:
         super().__init__(groups, context)
-        self._reader = FrameReader(context.spec, [group.agents for group in groups], context.device)
+        self._reader = FrameReader(context.spec, [group.agents for group in groups])
         self.parts["actors"] = self._actors = Actors(groups, self._reader, context)
 
     def forget(self) -> None:
@@ -51,7 +51,7 @@ class PolicyPlayer(Player):
 
     @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
-        return self._actors.for_env(self._actors.act(self._reader.read(frame), self._choose)[1])
+        return self._actors.act(self._reader.read(frame), self._choose).for_env
 
     @torch.inference_mode()
     def distributions(self, frame: Frame) -> dict[AgentID, Tree]:
@@ -59,7 +59,7 @@ class PolicyPlayer(Player):
         found = {}
         for group, outputs in zip(self.groups, self._actors.peek(self._reader.read(frame))[0], strict=True):
             for slot, agent in enumerate(group.agents):
-                by_leaf = group.policy.head.distribution(outputs[:1, slot])
+                by_leaf = group.policy.head.distribution(outputs[:1, slot].to(self.context.device))
                 arrays = ({name: x[0].cpu().numpy().copy() for name, x in leaf.items()} for leaf in by_leaf)
                 found[agent] = nest(group.action_space, (x.get("probabilities", x) for x in arrays))
         return found

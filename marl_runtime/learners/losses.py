@@ -31,6 +31,11 @@ def weighted_sum(rows: Tensor, weights: Tensor | None) -> Tensor:
     return (rows * weights).sum()
 
 
+def masked_means(x: Tensor, loss_mask: Tensor) -> Tensor:
+    """Each column's mean of `x`, (T, B, C), where `loss_mask`."""
+    return (x * loss_mask).sum((0, 1)) / loss_mask.sum((0, 1)).clamp(min=1)
+
+
 def standardised(x: Tensor, loss_mask: Tensor) -> Tensor:
     weights = mean_weights(loss_mask)
     centred = x - (x * weights).sum()

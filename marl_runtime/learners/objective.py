@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marl_runtime.buffers.columns import by_column
 from marl_runtime.buffers.frames import FrameReader
+from marl_runtime.buffers.transfer import upload
 from marl_runtime.envs.contract import Frame, Step
 from marl_runtime.learners.base import Context
 from marl_runtime.learners.group import Group
@@ -19,6 +20,11 @@ from marl_runtime.learners.time_limits import ClockWatch
 
 # A value is out of range once it passes it by this share of its width, plus an untrained network's error.
 _RANGE_MARGIN, _NETWORK_ERROR = 0.25, 2.0
+
+
+def _unscaled(values: Tensor, scale: Scale) -> Tensor:
+    mean, std = upload(torch.from_numpy(np.array(scale[:2], np.float32)), values.device)
+    return torch.addcmul(mean, values, std)
 
 
 class Objective:
@@ -74,26 +80,24 @@ class Objective:
     def scaled_rewards(self, *transitions: np.ndarray) -> Tensor:
         """Takes the arguments of `RewardScaler`."""
         rewards, self.scale = self.scaler(*transitions)
-        return self._reader.tensor(rewards)
+        return torch.from_numpy(rewards)
 
     def bounds(self) -> Tensor:
         """(2, C): the least and the greatest value that may be bootstrapped from."""
         bounds = np.array([self.scale.low, self.scale.high], np.float32)
         if not self._settings.bound_values:
             bounds[0], bounds[1] = -np.inf, np.inf
-        return self._reader.tensor(bounds)
+        return torch.from_numpy(bounds)
 
     def real(self, values: Tensor) -> Tensor:
         """`values`, (..., C), in the env's units. The scale is read anew, since no checkpoint holds it."""
         zeros = np.zeros((1, self.columns))
         _, scale = self.scaler(zeros, zeros, zeros, zeros.astype(bool), self.limits_end())
-        mean, std = self._reader.tensor(np.array(scale[:2], np.float32))
-        return torch.addcmul(mean, values, std)
+        return _unscaled(values, scale)
 
-    def real_means(self, values: Tensor, loss_mask: Tensor) -> Tensor:
-        """Each column's mean of `values`, (T, B, C), in the env's units."""
-        mean, std = self._reader.tensor(np.array(self.scale[:2], np.float32))
-        return torch.addcmul(mean, (values * loss_mask).sum((0, 1)) / loss_mask.sum((0, 1)).clamp(min=1), std)
+    def real_means(self, means: Tensor) -> Tensor:
+        """Each column's mean value, (C,), in the env's units, by the latest scale."""
+        return _unscaled(means, self.scale)
 
     def warn_if_out_of_range(self, real_means: Tensor, slack: Tensor | float = 0.0) -> None:
         """`slack` widens the range, in scaled units."""

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch.optim.adam import adam
 
+from marl_runtime.capture import varying
 from marl_runtime.learners.settings import LearningSettings
 from marl_runtime.networks.running_mean_std import RunningMeanStd
 
@@ -33,7 +33,7 @@ class Optimiser:
 
     def __init__(self, network: nn.Module, settings: LearningSettings, lr: Callable[[], float]) -> None:
         """`lr` gives the present step size."""
-        self.network, self._settings, self._lr = network, settings, lr
+        self.network, self._settings, self._lr = network, settings, varying(lr)
         self.parameters = _trainable(network)
         self.weights = _join(self.parameters)
         self._moments = [torch.zeros_like(self.weights), torch.zeros_like(self.weights)]
@@ -63,9 +63,9 @@ class Optimiser:
             gradient = gradient / (norm / settings.max_grad_norm).clamp_(min=1)
         mean, mean_square = self._moments
         starts = [weights.clone() for weights, _ in self._hastened]
-        adam(
+        self._steps.add_(1)
+        torch._fused_adam_(
             *([self.weights], [gradient], [mean], [mean_square], [], [self._steps]),
-            fused=True,
             lr=self._lr(),
             beta1=0.9,
             beta2=0.999,

@@ -35,6 +35,7 @@ def gap_after_one_trust_region_step(advantages, **settings):
     learner._update = lambda: None
     harness.advance(4)
     learner.rollout.records.fields.actions[0].view(-1).copy_(torch.tensor([0, 1, 0, 1]))
+    learner.played = learner.rollout.finish(learner.context.device)
     learner.fit_policy(0, learner.policy_task(0, [torch.tensor(advantages).view(4, 1, 1)]))
     first, second = learner.groups[0].policy.output.module.logits
     return (first - second).item(), learner.logged

@@ -97,8 +97,8 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
             critic.network.track(observed.sources, present)
 
     def update(self, batch: Batch) -> Tensor:
-        policy_updates, wait = divmod(self.updates, self.settings.policy_delay)
-        now, following = self.sample_actions(batch, not wait)
+        trains_policy = self.is_due(self.settings.policy_delay)
+        now, following = self.sample_actions(batch, trains_policy)
         taken = self._taken_actions(batch)
         targets, slack = self.critic_targets(batch, taken, following)
 
@@ -110,14 +110,14 @@ class ActorCritic(OffPolicy[ActorCriticSettingsT]):
         for critic, own in zip(self.critics, own_values, strict=True):
             critic.network.plan.place(values, critic.scale.real(own))
         self.log_values(values, batch, slack)
-        if not wait:
+        if trains_policy:
             sampled = self.of_present([sample.actions.detach() for sample in now], batch.acted)
             others = sampled if self.settings.other_actions == "policy" else taken
             self.improve_policies(batch, others, now, traces)
         for critic, gradient in zip(self.critics, gradients, strict=True):
             self._log_critic(critic, critic_grad_norm=critic.optimiser.step(gradient))
-        if not wait:
-            self.soft_update_targets(policy_updates)
+        if trains_policy:
+            self.soft_update_targets(self.settings.policy_delay)
         return concatenate(list(errors)).sum(-1) / batch.backup.fitted.expand_as(values).sum(-1).clamp(min=1)
 
     @torch.no_grad()

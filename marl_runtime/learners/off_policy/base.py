@@ -16,7 +16,9 @@ from marl_runtime.buffers.extra_fields import ExtraFields
 from marl_runtime.buffers.frames import FrameReader, Observed, Sources, stacked
 from marl_runtime.buffers.replay import Actions, Layout, Replay, Sample
 from marl_runtime.buffers.storage import map_tensors, require_memory
+from marl_runtime.buffers.transfer import upload
 from marl_runtime.buffers.transitions import Events
+from marl_runtime.capture import Captured, afterwards, assumed, varying
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.errors import UsageError
@@ -24,6 +26,7 @@ from marl_runtime.learners.actors import Actors
 from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.group import Group
 from marl_runtime.learners.joint_policy import JointPolicy, PolicyInput, PolicyOutput, joint_policies
+from marl_runtime.learners.losses import masked_means
 from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.off_policy.batches import Backup, Batch, make_batch
 from marl_runtime.learners.optimiser import Optimiser, Target
@@ -84,6 +87,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self._tracks = any(group.settings.normalize_obs for group in groups)
         self._taken: tuple[Frame, Observed, tuple[Tensor, ...]]
         self._others_actions: Sources = ()
+        self._update = Captured(lambda batch: self.update(batch), context.threads)
 
     @abstractmethod
     def explore(self, group: Group[ReplaySettingsT], outputs: Tensor) -> Tensor:
@@ -111,8 +115,13 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         groups = [replace(group, network=copy, team_model=team_model) for group, copy in pairs]
         return joint_policies(groups, self.context.spec.agents)
 
-    def soft_update_targets(self, policy_updates: int) -> None:
-        if policy_updates % self.settings.target_interval == 0:
+    @assumed
+    def is_due(self, interval: int) -> bool:
+        """Whether this update is one of every `interval`."""
+        return self.updates % interval == 0
+
+    def soft_update_targets(self, policy_delay: int = 1) -> None:
+        if self.is_due(policy_delay * self.settings.target_interval):
             for target in self.targets:
                 target.soft_update(self.now(self.settings.tau))
 
@@ -146,10 +155,12 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         others = stacked(list(map(self.reader.others_actions, frames, actions)))
         observed = observed._replace(sources=observed.sources + others)
         self.actors.forget_all()
-        own = stacked([tuple(self.actors.act(self.reader.read(x), self._greedy)[1]) for x in frames[:-1]])
+        own = stacked([self.actors.act(self.reader.read(x), self._greedy).actions for x in frames[:-1]])
         acted, keep = observed.acting[:-1], torch.ones_like(observed.acting)
         batch = Batch(observed, own, cast(Backup, None), acted, acted, acted, keep, observed.acting)
-        return self.objective.real(self.batch_values(batch)).expand_as(acted)[:, 0]
+        return self.objective.real(self.batch_values(upload(batch, self.context.device))).expand_as(acted)[
+            :, 0
+        ]
 
     def batch_values(self, batch: Batch) -> Tensor:
         """Of the batch's actions, (T, B, N or 1), in the units of scaled rewards."""
@@ -160,7 +171,11 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
 
     def log_values(self, values: Tensor, batch: Batch, slack: Tensor | float = 0.0) -> None:
         """Of the buffer's actions, (T, B, C), in scaled units."""
-        means = self.objective.real_means(values, batch.backup.fitted)
+        self._log_means(masked_means(values, batch.backup.fitted), slack)
+
+    @afterwards
+    def _log_means(self, scaled: Tensor, slack: Tensor | float) -> None:
+        means = self.objective.real_means(scaled)
         if self.updates % _UPDATES_PER_RANGE_CHECK == 0:
             self.objective.warn_if_out_of_range(means, slack)
         for group, columns in zip(self.groups, self.reader.columns, strict=True):
@@ -174,18 +189,26 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
     @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         observed = self.reader.read(frame)
-        _, actions = self.actors.act(observed, self._choose)
-        self._taken = frame, observed, tuple(actions)
-        return self.actors.for_env(actions)
+        acted = self.actors.act(observed, self._choose)
+        self._taken = frame, observed, acted.actions
+        return acted.for_env
 
     def _choose(self, index: int, outputs: Tensor) -> Tensor:
         group = self.groups[index]
-        at_random = torch.rand(*outputs.shape[:2], 1).numpy() < self.epsilon(group.settings)
-        count, head = np.count_nonzero(at_random), group.policy.head
-        action = head.uniform(outputs) if count == at_random.size else self.explore(group, outputs)
-        if 0 < count < at_random.size:
-            action = torch.where(self.reader.tensor(at_random), head.uniform(outputs), action)
-        return action
+        can_be_random, can_explore = self._ways_to_act(index)
+        if not (can_be_random and can_explore):
+            return self.explore(group, outputs) if can_explore else group.policy.head.uniform(outputs)
+        at_random = torch.rand_like(outputs[..., :1]) < self._chance_of_random(index)
+        return torch.where(at_random, group.policy.head.uniform(outputs), self.explore(group, outputs))
+
+    @assumed
+    def _ways_to_act(self, index: int) -> tuple[bool, bool]:
+        epsilon = self.epsilon(self.groups[index].settings)
+        return epsilon > 0, epsilon < 1
+
+    @varying
+    def _chance_of_random(self, index: int) -> float:
+        return self.epsilon(self.groups[index].settings)
 
     def epsilon(self, settings: ReplaySettings) -> float:
         if self.steps < settings.warmup_steps:
@@ -197,15 +220,15 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self._others_actions = self.reader.others_actions(self._taken[0], actions)
 
     def observe(self, step: Step) -> None:
-        reader, (frame, observed, actions) = self.reader, self._taken
+        reader, device, (frame, observed, actions) = self.reader, self.context.device, self._taken
         if self._tracks and not self.updates:
-            self.track(observed._replace(sources=observed.sources + self._others_actions))
+            self.track(upload(observed._replace(sources=observed.sources + self._others_actions), device))
         elif self._tracks and self.steps // self.context.num_envs % _TRACKED_AT_ONCE == 0:
-            self.track(self.replay.latest(_TRACKED_AT_ONCE))
+            self.track(upload(self.replay.latest(_TRACKED_AT_ONCE), device))
         reached, present = reader.read(step.reached), by_column(step.reached.alive, reader.agents)
         if step.current is not step.reached:
             present &= ~by_column(step.terminations, reader.agents)
-            reached = reached._replace(alive=reader.tensor(present))
+            reached = reached._replace(alive=torch.from_numpy(present))
         events = self._events(frame, step, present)
         lived = events.acted | self.settings.common_reward
         self.objective.scaler.age(lived[None], events.terminated[None], events.truncated[None])
@@ -240,6 +263,9 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
             terminated = step.ended[:, None] & ~truncated
         return Events(acted, rewards, terminated, truncated, present, acts_next)
 
+    def close(self) -> None:
+        self._update.close()
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"capacity": self.replay.capacity}
 
@@ -254,13 +280,13 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         settings = self.settings
         count = math.ceil(settings.batch_size / self.replay.windows.usual_length)
         sample = self.replay.sample(count, self._n_step, self._is_central, self._is_recurrent)
-        batch = make_batch(sample, self.objective, self.reader, self._td_lambda, self.context.spec.turn_based)
-        batch = batch._replace(extra=map_tensors(itemgetter(sample.slots), self._extra.fields))
+        batch = make_batch(sample, self.objective, self._td_lambda, self.context.spec.turn_based)
         if settings.prioritized:
             beta = settings.priority_beta + self.progress * (1 - settings.priority_beta)
             weights = (sample.drawn.priorities.min() / sample.drawn.priorities) ** beta
-            batch = batch._replace(importance=self.reader.tensor(weights.astype(np.float32)[:, None]))
-        return batch, sample
+            batch = batch._replace(importance=torch.from_numpy(weights.astype(np.float32)[:, None]))
+        batch, slots = upload((batch, sample.slots), self.context.device)
+        return batch._replace(extra=map_tensors(itemgetter(slots), self._extra.fields)), sample
 
     def _updates_due(self) -> int:
         settings = self.settings
@@ -270,7 +296,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         batch, sample = self.sample()
         self.updates += 1
         with torch.enable_grad():
-            errors = self.update(batch)
+            errors = self._update(batch)
         if self.settings.prioritized:
             settings, sizes = self.settings, errors.cpu().double().numpy()
             mean, share = sizes.sum(0) / sample.drawn.learn.sum(0), settings.priority_max_weight

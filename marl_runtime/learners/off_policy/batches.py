@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marl_runtime.buffers.frames import FrameReader, Observed
+from marl_runtime.buffers.frames import Observed
 from marl_runtime.buffers.replay import Sample
 from marl_runtime.buffers.returns import lambda_returns
 from marl_runtime.buffers.transitions import CONTINUES, TERMINATED, TRUNCATED, TRUNCATED_WHILE_AWAY
@@ -75,10 +75,8 @@ class Batch(NamedTuple):
         return History(None, self.keep[frames, :, columns], advance)
 
 
-def make_batch(
-    sample: Sample, objective: Objective, reader: FrameReader, td_lambda: float, turn_based: bool
-) -> Batch:
-    observed, returns, tensor = sample.observed, sample.returns, reader.tensor
+def make_batch(sample: Sample, objective: Objective, td_lambda: float, turn_based: bool) -> Batch:
+    observed, returns, tensor = sample.observed, sample.returns, torch.from_numpy
     limits_end, endings = objective.limits_end(), returns.endings
     is_end = (endings == TERMINATED) | ((endings >= TRUNCATED) & limits_end)
     discounts = returns.discounts * ~is_end

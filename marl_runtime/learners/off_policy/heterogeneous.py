@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marl_runtime.buffers.replay import Sample
+from marl_runtime.capture import assumed
 from marl_runtime.learners.off_policy.actor_critic import ActionSample, ActorCritic
 from marl_runtime.learners.off_policy.batches import NOW, Batch
 from marl_runtime.learners.off_policy.ddpg import TD3
@@ -15,11 +17,19 @@ from marl_runtime.learners.sequential import Sequential
 
 
 class SequentialActorCritic(Sequential, ActorCritic[Any]):
+    def sample(self) -> tuple[Batch, Sample]:
+        self._order = tuple(self.update_order())
+        return super().sample()
+
+    @assumed
+    def _order_of_update(self) -> tuple[int, ...]:
+        return self._order
+
     def improve_policies(
         self, batch: Batch, others: list[Tensor], now: Sequence[ActionSample], traces: Sequence[list[Trace]]
     ) -> None:
         """Each policy answers the actions of the policies that have just been updated."""
-        *earlier, last = self.update_order()
+        *earlier, last = self._order_of_update()
         others = [*others]
         for index in earlier:
             self.climb(batch, others, {index: now[index]}, traces)

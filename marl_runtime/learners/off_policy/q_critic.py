@@ -84,13 +84,17 @@ class QCritic(nn.Module):
         for parameter in self._trained:
             parameter.requires_grad = False
         values = []
-        for network, trace in zip(self._networks, traces, strict=False):
-            places = [(self._read_groups.index(index), index) for index in own]
-            swaps = concatenate([network.own_shares(place, own[i] - others[i]) for place, i in places], -2)
-            shares = trace.state_share + self._share(network, others) + swaps
-            values.append(network.branch_each(shares, trace.hidden_states, self.plan.outputs_of([*own])))
-        for parameter in self._trained:
-            parameter.requires_grad = True
+        try:
+            for network, trace in zip(self._networks, traces, strict=False):
+                places = [(self._read_groups.index(index), index) for index in own]
+                swaps = concatenate(
+                    [network.own_shares(place, own[i] - others[i]) for place, i in places], -2
+                )
+                shares = trace.state_share + self._share(network, others) + swaps
+                values.append(network.branch_each(shares, trace.hidden_states, self.plan.outputs_of([*own])))
+        finally:
+            for parameter in self._trained:
+                parameter.requires_grad = True
         return concatenate(values)
 
     def _sources(self, batch: Batch, frames: slice) -> tuple:

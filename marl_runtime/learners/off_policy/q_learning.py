@@ -78,7 +78,7 @@ class IQL(OffPolicy[QSettings]):
         norm = torch.linalg.vector_norm(torch.cat(gradients))
         for optimiser, gradient in zip(self.optimisers, gradients, strict=True):
             optimiser.step(gradient, norm)
-        self.soft_update_targets(self.updates)
+        self.soft_update_targets()
         values = values.detach()
         self.log_values(self._scale.real(values), batch)
         for group in self.groups:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from marl_runtime.buffers.frames import FrameReader
@@ -33,18 +34,18 @@ class CreditAssigner:
     """
 
     def __init__(self, objective: Objective, reader: FrameReader, settings: PPOSettings) -> None:
-        self._objective, self._reader, self._settings = objective, reader, settings
+        self._objective, self._settings = objective, settings
         self._paid_while_away = np.zeros(len(reader.agents), bool)
 
     def __call__(self, record: Record) -> Credit:
         settings, objective = self._settings, self._objective
         tensors = *record.outcome, record.observed.alive, record.acts_next, record.env_ended
-        rewards, terminated, truncated, alive, acts_next, env_ended = (x.cpu().numpy() for x in tensors)
+        rewards, terminated, truncated, alive, acts_next, env_ended = (x.numpy() for x in tensors)
         ended = terminated | truncated | env_ended
         stays, trails = alive & ~ended, np.zeros_like(alive)
         if settings.common_reward:
             valued = loss_mask = steps = np.ones_like(alive)
-            truncated = record.team_truncated.cpu().numpy() & valued
+            truncated = record.team_truncated.numpy() & valued
             terminated = env_ended & ~truncated
             decay = np.where(stays, settings.gae_lambda, 1.0) * settings.gamma * ~env_ended
         else:
@@ -61,7 +62,7 @@ class CreditAssigner:
         discounts = np.where(steps, settings.gamma, 1.0) * ~(terminated | (truncated & limits_end))
         scaled = objective.scaled_rewards(rewards, steps, discounts, loss_mask, limits_end)
         discounts, trails, decay = (x.astype(np.float32) for x in (discounts * valued, trails, decay))
-        tensor = self._reader.tensor
+        tensor = torch.from_numpy
         return Credit(tensor(loss_mask), scaled, *map(tensor, (discounts, truncated, trails, decay)))
 
     def state_dict(self) -> np.ndarray:

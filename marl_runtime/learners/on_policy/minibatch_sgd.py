@@ -6,7 +6,7 @@ lets threads share the work while the result stays the same for any number of th
 
 import math
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from marl_runtime.buffers.storage import map_tensors, tensors_of
+from marl_runtime.capture import Captured
 from marl_runtime.learners.losses import Loss, mean_weights
 from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.thread_pool import ThreadPool, Work
@@ -57,8 +58,8 @@ def shard_size(optimiser: Optimiser) -> int:
 class _Descent:
     """One task's way through its minibatches. The thread that ends the last shard takes the step."""
 
-    def __init__(self, task: SGDTask, epochs: int, minibatches: int) -> None:
-        self._task = task
+    def __init__(self, task: SGDTask, epochs: int, minibatches: int, gradient: Captured) -> None:
+        self._task, self._gradient = task, gradient
         self._minibatches: deque[Tensor | None] = deque([None] * epochs if minibatches == 1 else [])
         for _ in range(epochs if minibatches > 1 else 0):
             order = torch.randperm(task.chunks, device=task.optimiser.weights.device)
@@ -81,11 +82,10 @@ class _Descent:
             return []
         chunks, masks = self._minibatches.popleft(), (batch.loss_mask for batch in self._task.batches)
         totals = [(mask if chunks is None else mask.index_select(1, chunks)).sum() for mask in masks]
-        self._results: dict[int, tuple[Tensor, Tensor]] = {}
+        self._results: dict[int, list[Tensor]] = {}
         return [partial(self._differentiate, shard, chunks, totals) for shard in range(self._shards)]
 
     def _differentiate(self, shard: int, chunks: Tensor | None, totals: list[Tensor]) -> list[Work]:
-        """A shard's loss is a mean over that shard, so a plain `mean()` in a user's loss is right too."""
         task, count = self._task, self._task.chunks if chunks is None else len(chunks)
         part = slice(count * shard // self._shards, count * (shard + 1) // self._shards)
         share = (part.stop - part.start) / count
@@ -93,15 +93,10 @@ class _Descent:
             batches = map_tensors(lambda x: x[:, part], task.batches)
         else:
             batches = map_tensors(partial(_select_chunks, chunks=chunks[part]), task.batches)
-        weights = (mean_weights(x.loss_mask, total) / share for x, total in zip(batches, totals, strict=True))
         with torch.enable_grad():
-            loss, logs = task.loss(
-                *(x._replace(weights=own) for x, own in zip(batches, weights, strict=True))
-            )
-            loss = loss * share
-        result = task.optimiser.gradient(loss), torch.stack([*logs.values()]).detach() * share
+            *result, self._names = self._gradient(task.loss, task.optimiser, batches, totals, share)
         with self._lock:
-            self._results[shard], self._names = result, [*logs]
+            self._results[shard] = result
             if len(self._results) < self._shards:
                 return []
         gradient, logged = (
@@ -109,6 +104,15 @@ class _Descent:
         )
         self._logs.append(torch.cat([logged, task.optimiser.step(gradient)[None]]))
         return self.next_shards()
+
+
+def _shard_gradient(
+    loss_of: Callable[..., Loss], optimiser: Optimiser, batches: tuple, totals: list[Tensor], share: float
+) -> tuple[Tensor, Tensor, list[str]]:
+    """A shard's loss is a mean over that shard, so a plain `mean()` in a user's loss is right too."""
+    weights = (mean_weights(x.loss_mask, total) / share for x, total in zip(batches, totals, strict=True))
+    loss, logs = loss_of(*(x._replace(weights=own) for x, own in zip(batches, weights, strict=True)))
+    return optimiser.gradient(loss * share), torch.stack([*logs.values()]).detach() * share, [*logs]
 
 
 def _select_chunks(x: Tensor, chunks: Tensor) -> Tensor:
@@ -120,10 +124,13 @@ class MinibatchSGD:
     def __init__(self, epochs: int, minibatches: int, threads: int) -> None:
         self._epochs, self._minibatches = epochs, minibatches
         self._pool = ThreadPool(threads)
+        self._gradients: dict[Optimiser, Captured] = defaultdict(partial(Captured, _shard_gradient))
 
     def fit(self, tasks: Sequence[SGDTask]) -> list[dict[str, Tensor]]:
         """For each task, the means over its steps of what its loss logs, and of its `grad_norm`."""
-        descents = [_Descent(task, self._epochs, self._minibatches) for task in tasks]
+        descents = [
+            _Descent(task, self._epochs, self._minibatches, self._gradients[task.optimiser]) for task in tasks
+        ]
         shards = [shard for descent in descents for shard in descent.next_shards()]
         alone = max(descent.shard_size for descent in descents) < _LEAST_SIZE_FOR_THREADS
         self._pool.run(shards, alone)

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from marl_runtime.buffers.extra_fields import ExtraFields
 from marl_runtime.buffers.frames import Observed, Outcome
-from marl_runtime.buffers.rollout import Record, Rollout
+from marl_runtime.buffers.rollout import Played, Record, Rollout
 from marl_runtime.buffers.storage import bytes_of, chunked, map_tensors
+from marl_runtime.buffers.transfer import upload
 from marl_runtime.envs.contract import AgentID, Frame, Step
 from marl_runtime.envs.trees import Tree
 from marl_runtime.learners.actors import Actors
@@ -21,7 +22,13 @@ from marl_runtime.learners.base import Context, Learner
 from marl_runtime.learners.critic_plans import critic_input, plan_critics, reader_for
 from marl_runtime.learners.group import Group
 from marl_runtime.learners.joint_policy import JointPolicy, PolicyOutput
-from marl_runtime.learners.losses import Loss, clipped_surrogate, clipped_value_error, standardised
+from marl_runtime.learners.losses import (
+    Loss,
+    clipped_surrogate,
+    clipped_value_error,
+    masked_means,
+    standardised,
+)
 from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.on_policy.batches import CriticBatch, PolicyBatch
 from marl_runtime.learners.on_policy.credit import CreditAssigner
@@ -52,7 +59,7 @@ class PPO(Learner):
         self.settings = settings = groups[0].settings
         inputs = [critic_input(group.settings, context.spec) for group in groups]
         self.reader = reader_for(groups, inputs, context)
-        self.actors = Actors(groups, self.reader, context)
+        self.actors = Actors(groups, self.reader, context, scores=True)
         self.policies = self.actors.joint_policies
         self.rollout = self._make_rollout(settings)
         self.optimisers = [self._policy_optimiser(joint) for joint in self.policies]
@@ -71,13 +78,15 @@ class PPO(Learner):
         self.parts |= {f"critic {index}": part for index, part in enumerate(self.critics)}
         self._taken: tuple[Observed, tuple[Tensor, ...], tuple[Tensor, ...]]
         self._frame: Frame
+        self.played: Played
+        """The rollout that is being learned from."""
 
     def policy_loss(self, group: Group[PPOSettings], batch: PolicyBatch, output: PolicyOutput) -> Loss:
         settings, (log_ratio, entropy) = group.settings, score(group, batch, output)
         ratio = log_ratio.exp()
         surrogate = batch.mean(self.surrogate(settings, ratio, batch.advantages))
         entropy = batch.mean(entropy)
-        loss = surrogate - self.now(settings.entropy_coef, settings.entropy_decay) * entropy
+        loss = surrogate - self.coefficient(settings.entropy_coef, settings.entropy_decay) * entropy
         if settings.bound_penalty and isinstance(over := group.policy.head.overshoot(output.outputs), Tensor):
             loss = loss + self.now(settings.bound_penalty) * batch.mean(over)
         with torch.no_grad():
@@ -121,17 +130,18 @@ class PPO(Learner):
         self.rollout.clear()
         self.objective.scaler.forget()
         for critic in self.critics:
-            critic.hidden_state = torch.zeros_like(critic.hidden_state)
+            critic.hidden_state.zero_()
 
     @torch.inference_mode()
     def act(self, frame: Frame) -> dict[AgentID, Tree]:
         observed = self.reader.read(frame)
         self.rollout.remember(self.actors.hidden_states)
-        heads = [group.policy.head for group in self.groups]
-        outputs, actions = self.actors.act(observed, lambda index, x: heads[index].sample(x))
-        log_probs = tuple(head.log_prob(*pair) for head, *pair in zip(heads, outputs, actions, strict=True))
-        self._frame, self._taken = frame, (observed, tuple(actions), log_probs)
-        return self.actors.for_env(actions)
+        acted = self.actors.act(observed, self._choose)
+        self._frame, self._taken = frame, (observed, acted.actions, acted.log_probs)
+        return acted.for_env
+
+    def _choose(self, index: int, outputs: Tensor) -> Tensor:
+        return self.groups[index].policy.head.sample(outputs)
 
     @torch.no_grad()
     def observe(self, step: Step) -> None:
@@ -141,20 +151,22 @@ class PPO(Learner):
             cut = np.any([team_truncated[:, 0], *(step.truncations[agent] for agent in reader.agents)], 0)
             cut |= rollout.is_last_step
             if cut.any():
-                rollout.add_final_observations(reader.tensor(np.flatnonzero(cut)), reader.read(step.reached))
-        acts_next, env_ended = reader.read(step.current).acting, reader.tensor(step.ended[:, None].copy())
+                rollout.add_final_observations(
+                    torch.from_numpy(np.flatnonzero(cut)), reader.read(step.reached)
+                )
+        acts_next, env_ended = reader.read(step.current).acting, torch.from_numpy(step.ended[:, None].copy())
         outcome = Outcome(
-            reader.tensor(rewards), *map(reader.by_agent, (step.terminations, step.truncations))
+            torch.from_numpy(rewards), *map(reader.by_agent, (step.terminations, step.truncations))
         )
         self._extra.write(rollout.filled, len(step.ended), [self.extra_fields(x, step) for x in self.groups])
-        rollout.add(Record(*self._taken, outcome, acts_next, env_ended, reader.tensor(team_truncated)))
+        rollout.add(Record(*self._taken, outcome, acts_next, env_ended, torch.from_numpy(team_truncated)))
         self.actors.forget_ended(step)
         if rollout.filled == rollout.length:
             self._update()
         super().observe(step)
 
     def values(self, frames: Sequence[Frame], actions: Sequence[Mapping[AgentID, Tree]]) -> Tensor:
-        observed = self.reader.read_episode(frames)
+        observed = upload(self.reader.read_episode(frames), self.context.device)
         values = torch.empty_like(observed.alive, dtype=torch.float32)
         for critic in self.critics:
             critic.plan.place(values, critic.values(observed))
@@ -183,8 +195,8 @@ class PPO(Learner):
         return torch.cat(runs)[: self.rollout.length]
 
     def _policy_batch(self, index: int, advantages: Tensor, length: int) -> PolicyBatch:
-        record, columns = self.rollout.records.fields, self.reader.columns[index]
-        hidden_states = self.rollout.hidden_states.fields[index]
+        record, columns = self.played.record, self.reader.columns[index]
+        hidden_states = self.played.hidden_states[index]
         batch = PolicyBatch(
             obs=record.observed.sources[index],
             mask=record.observed.masks[index],
@@ -218,9 +230,9 @@ class PPO(Learner):
         return optimiser
 
     def _update(self) -> None:
-        record, columns = self.rollout.records.fields, self.reader.columns
-        acted = [record.observed.acting[..., own] for own in columns]
         advantages, critic_tasks = self._compute_returns()
+        record, columns = self.played.record, self.reader.columns
+        acted = [record.observed.acting[..., own] for own in columns]
         if not self.updates:
             # The first rollout was played with no statistics, so its actions are scored again with them.
             self._track(acted)
@@ -236,26 +248,27 @@ class PPO(Learner):
 
     def _compute_returns(self) -> tuple[list[Tensor], list[SGDTask]]:
         """Each group's advantages, and each critic's task."""
-        record, objective = self.rollout.records.fields, self.objective
-        credit, present = self.assign_credit(record), self.reader.present(record.observed)
+        objective, device = self.objective, self.context.device
+        self.played = self.rollout.finish(device)
+        credit, bounds = upload((self.assign_credit(self.rollout.records.fields), objective.bounds()), device)
+        record = self.played.record
+        present = self.reader.present(record.observed)
         values, advantages, tasks = torch.empty_like(credit.rewards), torch.empty_like(credit.rewards), []
         for critic in self.critics:
             plan = critic.plan
             critic.network.inputs.track(plan.read(record.observed.sources), plan.read(present))
-            own_values, own_advantages, task = critic.compute_returns(
-                self.rollout, credit, objective.bounds()
-            )
+            own_values, own_advantages, task = critic.compute_returns(self.played, credit, bounds)
             plan.place(values, own_values)
             plan.place(advantages, own_advantages)
             tasks.append(task)
-        means = objective.real_means(values, record.observed.alive)
+        means = objective.real_means(masked_means(values, record.observed.alive))
         objective.warn_if_out_of_range(means)
         for group, columns in zip(self.groups, self.reader.columns, strict=True):
             self.log(group, value=means[columns].mean())
         return [advantages[..., columns] for columns in self.reader.columns], tasks
 
     def _track(self, acted: list[Tensor]) -> None:
-        sources = self.rollout.records.fields.observed.sources
+        sources = self.played.record.observed.sources
         for group, obs, loss_mask in zip(self.groups, sources, acted, strict=False):
             group.policy.inputs.track([obs], [loss_mask])
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marl_runtime.buffers.frames import Observed
 from marl_runtime.buffers.returns import generalised_advantages
-from marl_runtime.buffers.rollout import Record, Rollout
+from marl_runtime.buffers.rollout import Played, Record
 from marl_runtime.buffers.storage import chunked, map_tensors, tensors_of
 from marl_runtime.learners.critic_plans import CriticPlan
 from marl_runtime.learners.losses import Loss
@@ -43,19 +43,19 @@ class ValueCritic:
         """Before the rollout's first step. The critic runs only at updates, so it lags the policies'."""
 
     def compute_returns(
-        self, rollout: Rollout, credit: Credit, bounds: Tensor
+        self, rollout: Played, credit: Credit, bounds: Tensor
     ) -> tuple[Tensor, Tensor, SGDTask]:
         """Its agents' values and advantages, (T, E, agents), and the task that fits it to their returns."""
-        plan, settings, record = self.plan, self._settings, rollout.records.fields
+        plan, settings, record = self.plan, self._settings, rollout.record
         sources, credit = plan.read(record.observed.sources), Credit(*map(plan.select, credit))
         row_ended = record.env_ended if plan.joined else plan.select(agent_ended(record))
         keep = kept_before(row_ended)
         outputs, hidden_states = self._unroll(sources, keep)
         starts = torch.cat([self.hidden_state[None], hidden_states[:-1]])
-        self.hidden_state = hidden_states[-1] * ~row_ended[-1, ..., None]
+        self.hidden_state.copy_(hidden_states[-1] * ~row_ended[-1, ..., None])
 
         # A cut step's successor is valued with the hidden state of the episode that reached it.
-        cut = rollout.final_observations()
+        cut = rollout.final_observations
         reached = map_tensors(lambda x: x[None], plan.read(cut.sources))
         next_outputs = outputs.roll(-1, 0)
         next_outputs[cut.steps, cut.envs] = self.network(
@@ -121,4 +121,4 @@ class ValueCritic:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["trained"])
         self.scale.load_state_dict(state["scale"])
-        self.hidden_state = state["memory"].to(self.hidden_state.device)
+        self.hidden_state.copy_(state["memory"])
