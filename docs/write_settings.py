@@ -45,7 +45,8 @@ PRESET_TEXT = """
 ## Presets
 
 `"general"` is the defaults above. `"mpe"` is tuned on the MPE, but leaves `normalize_obs` on if there is a
-`wrapper`. `"paper"` turns off [our departures](algorithms.md#departures-from-the-papers) from the published
+`wrapper`. `"self_play"` keeps [competing sides](competitive-games.md#the-defaults) exploring.
+`"paper"` turns off [our departures](algorithms.md#departures-from-the-papers) from the published
 algorithms; it does not set any paper's step sizes or budgets.
 
 | preset | for | sets |

@@ -1,16 +1,19 @@
-"""`marl eval` and `marl crossplay`."""
+"""`marl eval`, `marl crossplay` and `marl exploit`."""
 
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from marl_runtime.cli.options import Changes, Run, Sample, Seed, Trust, Which, playing_options
+from marl_runtime.cli.training import Quiet, typed_settings
+from marl_runtime.errors import UsageError
 
 if TYPE_CHECKING:
     from marl_runtime.experiments.crossplay import Crossplay
@@ -53,13 +56,15 @@ def evaluate(
         return
     at_random = f"; at random: {', '.join(random)}" if random else ""
     replaced = f"; as set: {', '.join(how['agents'])}" if how.get("agents") else ""
-    _show_scores(f"{run}: {_manner(which, [scores])}{at_random}{replaced}", scores)
+    _show_scores(
+        f"{run}: {_manner(run.stem if run.suffix == '.pt' else which, [scores])}{at_random}{replaced}", scores
+    )
     if scores.episodes > 1 and not any(scores.intervals.values()):
         print("Every episode ended alike. They may all be one and the same, so there is no interval.")
 
 
 def crossplay(
-    runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders of runs.")],
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, folders of runs, or policy files.")],
     agents: Annotated[
         list[str] | None,
         typer.Option(metavar="AGENT", help="From the row's run; by default the agents of the first policy."),
@@ -92,6 +97,59 @@ def crossplay(
         _show_matrices(_manner(which, every), result)
 
 
+def exploit(
+    run: Run,
+    steps: Annotated[
+        str | None, typer.Option(metavar="N", help="For each response; by default the run's, up to 1M.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the responses' training.")] = None,
+    episodes: Annotated[int, typer.Option(help="How many measure each gain.")] = 1000,
+    which: Which = "last",
+    sample: Sample = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Of the responses: algo=iql, lr=1e-3."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="For their runs; by default a new folder in the run.")
+    ] = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+    trust: Trust = False,
+) -> None:
+    """Train a best response to each side of a competitive run, and report how much it gains."""
+    settings = typed_settings(assignments, steps=steps, seed=seed)
+    how: dict[str, Any] = {
+        "which": which,
+        "episodes": episodes,
+        "greedy": None if sample is None else not sample,
+    }
+    for key in settings.keys() & {*how, "run", "out", "quiet", "trust"}:
+        raise UsageError(f"{key!r} is no setting of a best response. See marl exploit --help.")
+    with _chatter_on_stderr():
+        from marl_runtime.experiments.exploiting import exploit as respond
+
+        result = respond(run, out, quiet=quiet, trust=trust, **how, **settings)
+    if as_json:
+        sides = {side: asdict(each) | {"gain": each.gain} for side, each in result.responses.items()}
+        facts = {"run": run, "which": which, "episodes": episodes, "exploitability": result.exploitability}
+        print(json.dumps(facts | {"sides": sides}, default=str))
+        return
+    rows = [
+        [
+            side,
+            f"{x.trained_return:z.3f}",
+            f"{x.response_return:z.3f}",
+            f"{x.gain:+z.3f}",
+            _ends(x.interval, "+"),
+        ]
+        for side, x in result.responses.items()
+    ]
+    title = f"{run}: each side's return against the others, over {episodes:,} episodes"
+    _show(title, ["", "as trained", "best response", "gain", "95% interval"], rows)
+    print(f"Exploitability: {result.exploitability:.3f}. A better response may find more.")
+
+
 @contextmanager
 def _chatter_on_stderr() -> Iterator[None]:
     """What an env prints, here or in a worker, must not end up among the results."""
@@ -107,7 +165,8 @@ def _chatter_on_stderr() -> Iterator[None]:
 
 def _fields(scores: "Scores") -> dict[str, Any]:
     change = scores.change and {"change": scores.change.means | {"intervals": scores.change.intervals}}
-    return {"greedy": scores.greedy} | scores.means | {"intervals": scores.intervals} | (change or {})
+    more = (change or {}) | ({"outcomes": scores.outcomes} if scores.outcomes else {})
+    return {"greedy": scores.greedy} | scores.means | {"intervals": scores.intervals} | more
 
 
 def _greedy(played: list["Scores"]) -> bool | None:
@@ -119,15 +178,17 @@ def _manner(which: str, played: list["Scores"]) -> str:
     return f"{which} policy, {_ACTIONS[_greedy(played)]}, {episodes:,} episode{'s' * (episodes > 1)}"
 
 
+def _ends(interval: tuple[float, float] | None, sign: str) -> str:
+    return " to ".join(f"{end:{sign}z.3f}" for end in interval or ())
+
+
 def _show_scores(title: str, scores: "Scores") -> None:
     def cells(of: "Scores | None", name: str, sign: str) -> list[str]:
         if of is None:
             return []
         if name not in of.means:  # An info that the env gave in one kind of play only.
             return ["", ""]
-        interval = of.intervals[name]
-        ends = " to ".join(f"{end:{sign}z.3f}" for end in interval) if interval else ""
-        return [f"{of.means[name]:{sign}z.3f}", ends]
+        return [f"{of.means[name]:{sign}z.3f}", _ends(of.intervals[name], sign)]
 
     names = sorted(scores.means, key=lambda name: "/return/" not in name)
     columns: dict[str, tuple[Scores | None, str]] = {"mean": (scores, ""), "change": (scores.change, "+")}
@@ -138,6 +199,8 @@ def _show_scores(title: str, scores: "Scores") -> None:
         for x in names
     ]
     _show(title, ["", *heads], rows)
+    for side, rates in scores.outcomes.items():
+        print("{} won {:.1%}, drew {:.1%} and lost {:.1%}.".format(side, *rates.values()))
 
 
 def _show_matrices(manner: str, result: "Crossplay") -> None:

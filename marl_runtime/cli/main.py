@@ -6,7 +6,7 @@ import typer
 
 from marl_runtime.cli.check import check
 from marl_runtime.cli.errors import clean_arguments, reported_errors
-from marl_runtime.cli.evaluation import crossplay, evaluate
+from marl_runtime.cli.evaluation import crossplay, evaluate, exploit
 from marl_runtime.cli.publishing import export, render, report
 from marl_runtime.cli.sweep import sweep
 from marl_runtime.cli.training import resume, train
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, resume, check, sweep, evaluate, crossplay, report, render, export):
+for command in (train, resume, check, sweep, evaluate, crossplay, exploit, report, render, export):
     # Inside the command, because Typer would take a saved interruption for a plain Ctrl-C.
     app.command("eval" if command is evaluate else None)(reported_errors()(command))
 

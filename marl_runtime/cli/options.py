@@ -8,8 +8,8 @@ import typer
 from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.errors import UsageError
 
-Run = Annotated[Path, typer.Argument(help="The run folder.")]
-Which = Annotated[str, typer.Option(metavar="last|best", help="Which of the run's two saved policies.")]
+Run = Annotated[Path, typer.Argument(help="The run folder, or one of its policies/*.pt.")]
+Which = Annotated[str, typer.Option(metavar="last|best|STEP", help="Which of the run's saved policies.")]
 Seed = Annotated[int, typer.Option(help="Chooses the episodes.")]
 EnvOptions = Annotated[
     list[str] | None, typer.Option("--set", metavar="env.KEY=VALUE", help="An option for the scenario.")

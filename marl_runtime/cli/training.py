@@ -20,7 +20,7 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
 
 
-def _typed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+def typed_settings(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
     """The options that were given, with those of --set. Their order is lost, so none may be in both."""
     settings = parse_assignments(assignments or [])
     for key, value in options.items():
@@ -52,7 +52,7 @@ def train(
     from marl_runtime.config.layers import make_config
 
     scenario, config = scenario_and_config(scenario, config)
-    typed = _typed(assignments, scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)
+    typed = typed_settings(assignments, scenario=scenario, algo=algo, steps=steps, seed=seed, device=device)
     settings = make_config(read_config(config, trust), typed)
 
     from marl_runtime.training.api import launch
@@ -76,5 +76,5 @@ def resume(
     from marl_runtime.training.api import relaunch
     from marl_runtime.training.display import Display
 
-    changes = _typed(assignments, steps=steps, device=device)
+    changes = typed_settings(assignments, steps=steps, device=device)
     relaunch(run, changes, None if quiet else Display(), trust, accept_code_changes)

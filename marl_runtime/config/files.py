@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from marl_runtime.config.layers import RunSettings, anchored
+from marl_runtime.config.layers import SELF_PLAY_KEYS, RunSettings, anchored
 from marl_runtime.config.literals import options_to_toml, with_literals
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.settings import AgentSettings
@@ -17,7 +17,15 @@ from marl_runtime.runs.origins import OPTION_TABLES, ORIGIN, located
 from marl_runtime.runs.trust import require_own
 
 # Left out while empty, so that runs from before these settings existed compare equal.
-_ONLY_IF_USED = ("best_metric", "train_wrapper", "callbacks", "callback_options", "eval_env")
+_ONLY_IF_USED = (
+    "best_metric",
+    "train_wrapper",
+    "callbacks",
+    "callback_options",
+    "eval_env",
+    "self_play",
+    "keep_policies",
+)
 
 
 def read_settings(path: Path, of_run: bool = False) -> dict[str, Any]:
@@ -73,6 +81,8 @@ def resolved_config(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> di
     common = {key: value for key, value in first.items() if all(table.get(key) == value for table in rest)}
     own = {name: {k: v for k, v in table.items() if k not in common} for name, table in tables.items()}
     unused = {key for key in _ONLY_IF_USED if not getattr(run, key)}
+    unused |= set(() if run.self_play else SELF_PLAY_KEYS)
+    unused -= {"keep_policies"} if run.self_play else set()
     document = {"format": FORMAT} | {key: x for key, x in run if key not in {"env", *unused}} | common
     return document | {"env": run.env, "agents": {name: table for name, table in own.items() if table}}
 

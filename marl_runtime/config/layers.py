@@ -11,12 +11,14 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.registry import algorithm_name, built_in_settings
-from marl_runtime.learners.settings import Auto, Count, Positive, Rate
+from marl_runtime.learners.settings import Auto, Count, Fraction, Positive, Rate
 from marl_runtime.networks.registry import BUILT_IN
 from marl_runtime.networks.settings import ANY_CASE, Settings
 from marl_runtime.references.loading import absolute_reference
 from marl_runtime.references.objects import reference_to
 from marl_runtime.runs.origins import FOLDER_KEYS, OPTION_TABLES, ORIGIN, REFERENCE_KEYS
+
+SELF_PLAY_KEYS = ("past_share", "pool_size", "snapshot_interval")
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -51,9 +53,9 @@ class RunSettings(Settings):
     timeout: Rate = 0.0
     """Seconds after which a worker counts as hung; 0 waits for ever."""
     device: Annotated[str, ANY_CASE, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
-    """Where networks and buffers live: `"cpu"`, `"cuda"` or `"cuda:N"`."""
+    """Where the networks run: `"cpu"`, `"cuda"` or `"cuda:N"`. Buffers stay in the CPU's memory."""
     threads: Annotated[Positive, Field(le=1024)] | Auto = "auto"
-    """Threads that share large PPO updates; `"auto"` takes up to 4. Results do not depend on it."""
+    """Threads that share an update; `"auto"` takes up to 16. Results do not depend on it."""
     torch_threads: Annotated[Positive, Field(le=1024)] = 1
     """Torch's threads inside one operation. They help wide networks, and change the rounding."""
     log_interval: Positive | Auto = "auto"
@@ -66,7 +68,19 @@ class RunSettings(Settings):
     """How the team plays when it is evaluated or loaded. `"auto"` is greedy where that harms no agent."""
     best_metric: Annotated[str, AfterValidator(_evaluation_metric)] = ""
     """The metric that chooses the best policy, such as `"eval/info/success"`. With a `-` in front, lower is
-    better. By default, and in a tie, the sum of the learning agents' returns decides."""
+    better. By default, and in a tie, the sum of the learning agents' returns decides. In a competitive
+    game, each side's rating does."""
+    keep_policies: bool | Auto = "auto"
+    """Keep the policies of every evaluation, as `policies/step-N.pt`. `"auto"` does with `self_play`."""
+    self_play: bool = False
+    """Train each side [against its opponents' past policies](competitive-games.md) too. It also chooses the
+    preset of that name, and sampled actions in evaluation."""
+    past_share: Fraction = 0.25
+    """With `self_play`, the share of episodes in which one side meets past policies."""
+    pool_size: Annotated[Positive, Field(le=1000)] = 20
+    """The most snapshots that `self_play` keeps; at most 1,000."""
+    snapshot_interval: Positive | Auto = "auto"
+    """Env steps between those snapshots; `"auto"` is a fiftieth of the run."""
     checkpoint_seconds: Rate = 30.0
     """Seconds between checkpoints; 0 saves at every step. Slow saves stretch it, to stay under 2%."""
     wrapper: str = ""

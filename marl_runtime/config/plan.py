@@ -1,14 +1,17 @@
 """From a config to an env and fully resolved settings. Nothing here imports torch."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from marl_runtime.config.layers import Config, RunSettings
-from marl_runtime.config.resolving import resolve_agents
+from marl_runtime.config.layers import SELF_PLAY_KEYS, Config, RunSettings
+from marl_runtime.config.resolving import SideFinder, resolve_agents
+from marl_runtime.config.sides import Sides, learning_sides, required_sides
 from marl_runtime.envs.contract import AgentID, EnvSpec, VectorEnv
+from marl_runtime.envs.wording import name_agents
 from marl_runtime.errors import UsageError
 from marl_runtime.factory import make_vec_env
 from marl_runtime.learners.settings import AgentSettings, ReplaySettings
@@ -17,6 +20,7 @@ from marl_runtime.references.loading import load_reference
 from marl_runtime.references.objects import lives_in_this_process
 
 _LOG_LINES, _EVALUATIONS, _LEAST_EVAL_INTERVAL = 200, 10, 25_000
+_SNAPSHOTS = 50
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Plan:
     """Nothing that changes results is left "auto"."""
     agents: dict[AgentID, AgentSettings]
     evaluation_spec: EnvSpec
+    sides: Sides
+    """Only with `self_play`. Other runs find theirs as they train."""
 
 
 def make_env(run: RunSettings, num_envs: int, **changes: Any) -> VectorEnv:
@@ -75,11 +81,19 @@ def _require_same_spaces(before: EnvSpec, after: EnvSpec, cause: str) -> None:
 
 def make_plan(config: Config) -> Plan:
     run = config.run
-    if run.best_metric and run.eval_episodes == 0:
-        raise UsageError("best_metric needs evaluations, but eval_episodes is 0.")
+    if run.eval_episodes == 0 and (run.best_metric or run.keep_policies is True):
+        key = "best_metric" if run.best_metric else "keep_policies"
+        raise UsageError(f"{key} needs evaluations, but eval_episodes is 0.")
+    written = run.model_fields_set  # A sweep may well try self_play = false beside its settings.
+    if "self_play" not in written and (keys := written.intersection(SELF_PLAY_KEYS)):
+        raise UsageError(f"{min(keys)} applies only with self_play = true.")
     with make_env(run, 1, workers=0) as sample:
         spec = evaluated = sample.spec
-        agents = resolve_agents(config.rules, spec, partial(find_sides, sample), bool(run.wrapper))
+        resolve = partial(
+            resolve_agents, config.rules, spec, wrapped=bool(run.wrapper), self_play=run.self_play
+        )
+        agents = resolve(partial(find_sides, sample))
+        agents, sides = _for_self_play(agents, sample, resolve) if run.self_play else (agents, {})
     if run.eval_env or run.train_wrapper:
         with make_env(run.for_evaluation(), 1, workers=0) as sample:
             evaluated = sample.spec
@@ -91,6 +105,28 @@ def make_plan(config: Config) -> Plan:
         "log_interval": max(run.steps // _LOG_LINES, 1),
         "eval_interval": max(run.steps // _EVALUATIONS, _LEAST_EVAL_INTERVAL),
         "eval_episodes": 1000 if evaluated.compiled else 20,
+        "eval_actions": "sampled" if run.self_play else "auto",
+        "keep_policies": run.self_play and run.eval_episodes != 0,
+        "snapshot_interval": max(run.steps // _SNAPSHOTS, 1),
     }
     chosen = {key: value for key, value in automatic.items() if getattr(run, key) == "auto"}
-    return Plan(run.model_copy(update=chosen), agents, evaluated)
+    return Plan(run.model_copy(update=chosen), agents, evaluated, sides)
+
+
+def _for_self_play(
+    agents: dict[AgentID, AgentSettings],
+    env: VectorEnv,
+    resolve: Callable[[SideFinder], dict[AgentID, AgentSettings]],
+) -> tuple[dict[AgentID, AgentSettings], Sides]:
+    """The sides, and settings under which no mixer or team model serves two of them by default."""
+    sides = required_sides(agents, env, "self_play")
+    apart = resolve(
+        lambda joint: [own for side in sides.values() if (own := [x for x in side if x in joint])]
+    )
+    sides = sides if apart == agents else required_sides(apart, env, "self_play")
+    if len(learning_sides(sides, apart)) < 2:
+        raise UsageError(
+            f"self_play needs two sides that learn, but of {name_agents(list(sides))} at most one does. "
+            "Against fixed opponents, leave it out."
+        )
+    return apart, sides

@@ -65,6 +65,13 @@ PRESETS: dict[str, Preset] = {
         SACSettings: {"twin": "heads"},
         QSettings: {"td_lambda": 0.0},
     },
+    # Policies that keep exploring, and so neither cycle nor settle on one line of play.
+    "self_play": {
+        LearningSettings: {"hidden": (128, 128), "activation": "relu"},
+        PPOSettings: {"entropy_coef": 0.2, "entropy_decay": True, "magnet_coef": 0.3, "epochs": 2},
+        ReplaySettings: {"lr_decay": True, "epsilon_end": 0.2},
+        SACSettings: {"epsilon_end": 0.0, "target_entropy": 0.5},
+    },
     "paper": {
         LearningSettings: {
             "normalize_obs": False,
@@ -84,8 +91,10 @@ PRESETS: dict[str, Preset] = {
 }
 
 
-def preset_name(written: str, spec: EnvSpec) -> str:
-    return written if written != "auto" else "mpe" if spec.stock_mpe else "general"
+def preset_name(written: str, spec: EnvSpec, self_play: bool = False) -> str:
+    if written != "auto":
+        return written
+    return "mpe" if spec.stock_mpe else "self_play" if self_play else "general"
 
 
 def preset_values(name: str, algorithm: Algorithm, recurrent: bool) -> dict[str, Any]:

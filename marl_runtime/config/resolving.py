@@ -78,7 +78,11 @@ def matching_agents(pattern: str | None, agents: Sequence[AgentID]) -> list[Agen
 
 
 def resolve_agents(
-    rules: Sequence[Rule], spec: EnvSpec, find_sides: SideFinder | None = None, wrapped: bool = False
+    rules: Sequence[Rule],
+    spec: EnvSpec,
+    find_sides: SideFinder | None = None,
+    wrapped: bool = False,
+    self_play: bool = False,
 ) -> dict[AgentID, AgentSettings]:
     """`find_sides` gives the opposed sides among some agents. `wrapped` says that the env has a wrapper."""
     _check_names(spec)
@@ -95,7 +99,7 @@ def resolve_agents(
     bare = {agent: kinds[agent].settings_of(agent, values, {}) for agent, values in written.items()}
     for agent, team in _default_teams(written, bare, spec, find_sides).items():
         written[agent]["team"] = team
-    settings = _with_presets(written, bare, kinds, spec, wrapped)
+    settings = _with_presets(written, bare, kinds, spec, wrapped, self_play)
     for agent, each in settings.items():
         _check_trainable(agent, each, spec)
     insisting = {agent for agent, each in settings.items() if getattr(each, "share", None) is True}
@@ -171,6 +175,7 @@ def _with_presets(
     kinds: dict[AgentID, _Declared],
     spec: EnvSpec,
     wrapped: bool,
+    self_play: bool,
 ) -> dict[AgentID, AgentSettings]:
     """One recurrent agent gives its team the recurrent schedule: with two, they would learn apart."""
     teams = {agent: (kinds[agent].algorithm.reference, own.get("team")) for agent, own in written.items()}
@@ -178,7 +183,7 @@ def _with_presets(
     defaults = cache(lambda name, kind, rnn: defaults_in(spec, name, kind.algorithm, rnn, wrapped))
     settings = {}
     for agent, values in written.items():
-        name = preset_name(getattr(bare[agent], "preset", "auto"), spec)
+        name = preset_name(getattr(bare[agent], "preset", "auto"), spec, self_play)
         tuned = defaults(name, kinds[agent], teams[agent] in recurrent)
         settings[agent] = kinds[agent].settings_of(agent, values | {"preset": name}, tuned)
     return settings

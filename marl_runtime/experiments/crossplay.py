@@ -41,13 +41,13 @@ def crossplay(
     compiled: bool | None = None,
     trust: bool = False,
 ) -> Crossplay:
-    """Play every ordered pair of runs on the same episodes. `runs` may hold folders of runs.
+    """Play every ordered pair of runs on the same episodes. `runs` may hold folders of runs, or policies.
 
     `agents` are the names or globs that come from the row's run. By default they are the agents of the
     first policy, or the first agent if all share one. Each side plays as its own run evaluated it.
     The rest is as in `evaluate_run`.
     """
-    found = find_runs(runs)
+    found = find_runs(runs, policies=True)
     if not 2 <= len(found) <= MOST_RUNS:
         raise UsageError(f"Crossplay takes from 2 to {MOST_RUNS} different runs, found {len(found):,}.")
     with (

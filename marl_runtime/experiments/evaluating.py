@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from marl_runtime.config.layers import RunSettings
 from marl_runtime.config.plan import make_env
 from marl_runtime.config.resolving import matching_agents
+from marl_runtime.config.sides import Sides
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import EnvError, UsageError
@@ -24,6 +25,7 @@ from marl_runtime.runs.code_record import CodeRecord
 from marl_runtime.runs.opening import opened
 from marl_runtime.runs.origins import TRAINING_KEYS, file_of, named_code
 from marl_runtime.runs.saved_team import load_team, read_team
+from marl_runtime.training.competition.ratings import outcome_rates, side_returns
 from marl_runtime.training.evaluation import Evaluation, EvaluationEnvs
 from marl_runtime.training.process import torch_threads
 
@@ -46,6 +48,8 @@ class Scores:
     """Whether the team took its best actions. None in crossplay, where one side did and the other sampled."""
     other: "Scores | None" = None
     """If it was asked for: the scores of sampled play beside those of greedy play, or the reverse."""
+    outcomes: dict[str, dict[str, float]] = field(default_factory=dict)
+    """In a competitive game, each side's `win_rate`, `draw_rate` and `loss_rate`."""
 
 
 def score(played: Evaluation, change: Scores | None = None) -> Scores:
@@ -59,15 +63,16 @@ def score(played: Evaluation, change: Scores | None = None) -> Scores:
     samples |= {f"return/{agent}": column for agent, column in zip(played.agents, returns.T, strict=True)}
     samples |= {f"info/{name}": each[np.isfinite(each)] for name, each in played.infos.items()}
     varied = any((each != each[:1]).any() for each in samples.values())
-    intervals = {x: _interval(means[x], samples[x.removeprefix("eval/")]) if varied else None for x in means}
+    intervals = {x: interval(samples[x.removeprefix("eval/")]) if varied else None for x in means}
     return Scores(episodes, means, intervals, change)
 
 
-def _interval(mean: float, samples: np.ndarray) -> tuple[float, float] | None:
+def interval(samples: np.ndarray) -> tuple[float, float] | None:
+    """Student's 95% interval of their mean."""
     if len(samples) == 1:
         return None
     margin = float(stdtrit(len(samples) - 1, _UPPER_TAIL) / np.sqrt(len(samples)) * samples.std(ddof=1))
-    return mean - margin, mean + margin
+    return float(samples.mean()) - margin, float(samples.mean()) + margin
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ class SavedTeams:
     stand_ins: Team
     """They replace some agents of each team, and fill the seats that a team cannot."""
     cut: int | None
+    sides: Sides
+    """As the first run found them; none if the game is cooperative, or has other agents now."""
 
 
 @contextmanager
@@ -125,11 +132,13 @@ def saved_teams(
             each.warn_of(recorded.without(unused).changes(now, first.scenario == trained.scenario))
         # Another option may be just what gives the episodes an end.
         cut = None if spec.max_steps or env_options else manners[0].cut
+        ids, found = {str(agent): agent for agent in spec.agents}, manners[0].sides or {}
+        sides = {x: tuple(ids[a] for a in found[x]) for x in found} if {*teams[0].agents} == {*ids} else {}
         named = named_agents(random, spec)
         at_random = [agent for agent in spec.agents if str(agent) in named]
         lineup = Lineup(agents or {}, at_random, spec, cache(partial(load_team, trust=trust)))
         with torch_threads(first.torch_threads):
-            yield SavedTeams(first, spec, [lineup.seat(team) for team in teams], lineup.stand_ins, cut)
+            yield SavedTeams(first, spec, [lineup.seat(team) for team in teams], lineup.stand_ins, cut, sides)
 
 
 def _spec_of(settings: RunSettings, inherited: Collection[str]) -> EnvSpec:
@@ -182,7 +191,7 @@ def evaluate_run(
     Args:
         run: The run folder.
         episodes: By default the run's `eval_episodes`, or 100 if that is 0.
-        which: The "last" or the "best" policy.
+        which: The "last" or the "best" policy, or the step of a kept one.
         greedy: Take the best actions, or sample them. By default the team plays as the run evaluated it.
         seed: Chooses the episodes. No training seed gives the same ones.
         env_options: Laid over the options that the run was trained with.
@@ -214,7 +223,9 @@ def evaluate_run(
             played = play(team.replaced_by(saved.stand_ins))
             can_compare = saved.stand_ins.groups and len(team.agents) == len(saved.spec.agents)
             change = score(played.less(play(team))) if can_compare else None
-            return replace(score(played, change), greedy=team.is_greedy)
+            returns = side_returns(played, saved.sides)
+            outcomes = {side: outcome_rates(returns, side) for side in returns}
+            return replace(score(played, change), greedy=team.is_greedy, outcomes=outcomes)
 
         other = scores_of(team.acting(not team.is_greedy)) if compare and team.can_sample else None
         return replace(scores_of(team), other=other)

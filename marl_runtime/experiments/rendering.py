@@ -20,6 +20,7 @@ from marl_runtime.experiments.extras import require_extra
 from marl_runtime.experiments.lineups import AgentTables
 from marl_runtime.experiments.outputs import write_file
 from marl_runtime.experiments.saved_runs import Folder, Scenario
+from marl_runtime.runs.folder import RunFolder
 from marl_runtime.training.evaluation import evaluate
 
 MOST_FRAMES = 2000
@@ -75,7 +76,7 @@ def render_run(
     The other arguments are as in `evaluate_run`.
     """
     require_extra("report", "PIL")
-    path = (Path(run) / "render.gif" if out is None else Path(out)).expanduser()
+    path = (RunFolder(run).path / "render.gif" if out is None else Path(out)).expanduser()
     if path.suffix.lower() != ".gif":
         raise UsageError(f"The film is a GIF, so its name must end in .gif; found {str(path)!r}.")
     check_whole_number("episodes", episodes, 1, MOST_FRAMES)

@@ -20,12 +20,17 @@ Scenario: TypeAlias = str | Callable[..., Any]
 NO_BEARING_ON_RESULTS = ("workers", "threads", "timeout", "checkpoint_seconds")
 
 
-def find_runs(folders: Iterable[Folder]) -> dict[str, Path]:
-    """Each run in or under the folders, once, named by its path below the folder that holds them all."""
+def find_runs(folders: Iterable[Folder], policies: bool = False) -> dict[str, Path]:
+    """Each run in or under the folders, once, named by its path below the folder that holds them all.
+
+    With `policies`, a run's policy file counts as a run.
+    """
     found: dict[Path, Path] = {}
     for folder in folders:
         top = Path(os.path.abspath(Path(folder).expanduser()))
-        runs = _runs_under(top)
+        if not policies:
+            RunFolder(top).require_whole_run()
+        runs = [top] if RunFolder(top).named_policy else _runs_under(top)
         if not runs:
             reason = "no folder in it has a config.toml and a run.json" if top.is_dir() else "no such folder"
             raise UsageError(f"Found no run in {folder}: {reason}.")

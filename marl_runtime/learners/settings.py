@@ -84,9 +84,9 @@ class FrozenSettings(AgentSettings):
 
 
 class LearningSettings(NetworkSettings, AgentSettings):
-    preset: Annotated[Literal["auto", "general", "mpe", "paper"], ANY_CASE] = "auto"
-    """Which [set of defaults](#presets) to take. `"auto"` is `"mpe"` in the MPE's own scenarios, and
-    `"general"` in all others."""
+    preset: Annotated[Literal["auto", "general", "mpe", "self_play", "paper"], ANY_CASE] = "auto"
+    """Which [set of defaults](#presets) to take. `"auto"` is `"mpe"` in the MPE's own scenarios. In all
+    others it is `"general"`, or `"self_play"` with that setting."""
     share: Annotated[bool | str, BeforeValidator(_sharing)] = "auto"
     """`"auto"`: agents with equal spaces and settings share a policy. `true` insists that the agents of this
     table do, `false` gives each its own, and any other name makes one policy of the agents that bear it."""
@@ -155,6 +155,10 @@ class PPOSettings(CriticSettings, LearningSettings):
     """Weight of the entropy bonus."""
     entropy_decay: bool = False
     """Let that weight fall linearly to 0 over the run, unless it has a schedule."""
+    magnet_coef: Annotated[Scheduled, LEARNER_WIDE] = 0.0
+    """Weight of the KL divergence from [a slow average of the policy](competitive-games.md#the-defaults)."""
+    magnet_tau: Annotated[Fraction, LEARNER_WIDE] = 0.05
+    """How far that average moves towards the policy at each update."""
     bound_penalty: Scheduled = 1.0
     """Weight of the squared distance by which a Box action's mean or standard deviation passes its bounds."""
     std_lr_factor: Rate = 10.0

@@ -20,11 +20,11 @@ _MOST_SAMPLES = 1000
 _MOST_PROBE_STEPS, _MOST_PROBE_NUMBERS = 3000, 30_000_000
 _SAME_SIDE = 0.9  # The least correlation of two agents' returns.
 # The variance of the sum of the sides' returns, as a share of what it would be if they were independent.
-_CANCELS, _MOSTLY_CANCELS = 0.05, 0.25
+_CANCELS, MOSTLY_CANCELS = 0.05, 0.25
 
 
-def opposed_sides(returns: np.ndarray, share: float) -> list[list[int]]:
-    """From returns (samples, N): the agents of each side, if the sides' returns cancel down to `share`."""
+def _paid_alike(returns: np.ndarray) -> tuple[list[list[int]], np.ndarray]:
+    """The agents whose returns move together, without those whose never vary; and the centred returns."""
     centred = returns - returns[0]
     centred = centred - centred.mean(0)
     sizes = np.linalg.norm(centred, axis=0)
@@ -33,7 +33,20 @@ def opposed_sides(returns: np.ndarray, share: float) -> list[list[int]]:
         alike = centred[:, left[0]] @ centred[:, left] >= _SAME_SIDE * sizes[left[0]] * sizes[left]
         sides.append(left[alike].tolist())
         left = left[~alike]
-    if returns.any(-1).sum() < _LEAST_SAMPLES or len(sides) < 2:
+    return sides, centred
+
+
+def is_cooperative(returns: np.ndarray) -> bool:
+    """Whether returns, (samples, N), show all the agents to be on one side."""
+    return bool(returns.any()) and list(map(len, _paid_alike(returns)[0])) == [returns.shape[1]]
+
+
+def opposed_sides(returns: np.ndarray, share: float) -> list[list[int]]:
+    """From returns (samples, N): the agents of each side, if the sides' returns cancel down to `share`."""
+    if returns.any(-1).sum() < _LEAST_SAMPLES:
+        return []
+    sides, centred = _paid_alike(returns)
+    if len(sides) < 2:
         return []
     for pooled in (np.sum, np.mean):  # A side may split its winnings, or each of it may be paid them whole.
         by_side = np.array([pooled(centred[:, side], axis=1) for side in sides])
@@ -65,7 +78,7 @@ class SideWatch:
         if self.is_full or len(self._agents) == 1:
             return
         self.observe(step)
-        if self.is_full and (sides := opposed_sides(self.returns, _MOSTLY_CANCELS)):
+        if self.is_full and (sides := opposed_sides(self.returns, MOSTLY_CANCELS)):
             logging.getLogger("marl_runtime").warning(
                 "What %s gain, %s lose, but one mixer trains them all on their mean reward. If they are "
                 "opponents, give each side its own `team` name.",
@@ -82,6 +95,12 @@ class SideWatch:
 
 def find_sides(env: VectorEnv, agents: Sequence[AgentID]) -> list[list[AgentID]]:
     """The opposed sides among `agents`, as random play on fixed seeds shows them. Empty if there are none."""
+    sides = opposed_sides(random_returns(env, agents), _CANCELS)
+    return [[agents[index] for index in side] for side in sides]
+
+
+def random_returns(env: VectorEnv, agents: Sequence[AgentID]) -> np.ndarray:
+    """(samples, agents), of random play on fixed seeds."""
     watch, rng = SideWatch(agents, env.num_envs), np.random.default_rng(0)
     env.reset(0)
     for steps in range(min(_MOST_PROBE_STEPS, _MOST_PROBE_NUMBERS // observed_numbers(env.spec))):
@@ -90,5 +109,4 @@ def find_sides(env: VectorEnv, agents: Sequence[AgentID]) -> list[list[AgentID]]
         paid_alike = returns.any() and (returns == returns[:, :1]).all()
         if watch.is_full or (paid_alike and steps >= _LONGEST_STRETCH):
             break
-    sides = opposed_sides(watch.returns, _CANCELS) if len(watch.returns) else []
-    return [[agents[index] for index in side] for side in sides]
+    return watch.returns

@@ -21,6 +21,8 @@ class Manner:
     greedy: bool = True
     cut: int | None = None
     """The length of an episode, where the env never ends one."""
+    sides: dict[str, list[str]] | None = None
+    """The agents of each, in a competitive game."""
 
     @property
     def actions(self) -> str:

@@ -10,13 +10,16 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from marl_runtime.errors import MarlError, RunError, UsageError
+from marl_runtime.networks.settings import Whole
 from marl_runtime.runs.code_record import CodeRecord
 from marl_runtime.runs.locks import LOCK, locked
 from marl_runtime.runs.migrations import format_1, migrated
 from marl_runtime.runs.origins import Document, import_folders, located
 
-_PARTIAL = ".partial"
+_PARTIAL, _POLICIES = ".partial", "policies"
 _INTACT = " What was saved before is intact, and `marl resume` goes on from it."
 
 
@@ -97,7 +100,11 @@ def claim_numbered_folder(parent: Path, stem: str) -> Path:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        """`path` may also be one of the run's policy files, which then stands for its last policy."""
+        named = Path(path).expanduser()
+        is_policy = named.suffix == ".pt" and named.parent.name == _POLICIES and not named.is_dir()
+        self.path = named.parent.parent if is_policy else named
+        self.named_policy = named if is_policy else None
         self.config = self.path / "config.toml"
         self.description = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
@@ -106,10 +113,38 @@ class RunFolder:
         self.result = self.path / "result.json"
         """Exists only while the run is finished."""
 
-    def policy(self, which: str) -> Path:
-        if which not in ("last", "best"):
-            raise UsageError(f"A run keeps its 'last' and its 'best' policy, not {which!r}.")
-        return self.path / "policies" / f"{which}.pt"
+    def policy(self, which: str | int) -> Path:
+        """The file of "last", "best" or a step, which may be written as 200k or step-200000."""
+        if self.named_policy:
+            if which != "last":
+                raise UsageError(f"{self.named_policy} is one policy already, so {which!r} cannot be chosen.")
+            return self.named_policy
+        if which in ("last", "best"):
+            return self.path / _POLICIES / f"{which}.pt"
+        try:
+            step = TypeAdapter(Whole).validate_python(str(which).removeprefix("step-"))
+        except ValidationError:
+            raise UsageError(
+                f"A run keeps its 'last' and its 'best' policy, and maybe those of some steps; not {which!r}."
+            ) from None
+        return self.path / _POLICIES / f"step-{step}.pt"
+
+    def kept_policies(self) -> dict[int, Path]:
+        """By step, in order."""
+        found = (
+            (re.fullmatch(r"step-([0-9]+)", x.stem), x) for x in (self.path / _POLICIES).glob("step-*.pt")
+        )
+        return dict(sorted((int(name[1]), path) for name, path in found if name))
+
+    def drop_policies_after(self, step: int) -> None:
+        """Those that were written after the checkpoint that the run goes on from."""
+        for path in (path for kept, path in self.kept_policies().items() if kept > step):
+            with writing(path):
+                path.unlink()
+
+    def require_whole_run(self) -> None:
+        if self.named_policy:
+            raise UsageError(f"{self.named_policy} is one policy, but this needs a whole run folder.")
 
     def require_run(self) -> None:
         if not self.config.is_file():
@@ -128,6 +163,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        self.require_whole_run()
         with writing(self.path, comfort=""):
             self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path, f"Another process is writing the run in {self.path}."):

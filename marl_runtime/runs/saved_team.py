@@ -60,12 +60,12 @@ def describe_run(team: Team, env: VectorEnv) -> dict[str, Any]:
     }
 
 
-def save_policies(folder: RunFolder, which: str, weights: dict[str, Any], manner: Manner) -> None:
+def save_policies(folder: RunFolder, which: str | int, weights: dict[str, Any], manner: Manner) -> None:
     write_tensors(folder.policy(which), weights, manner=asdict(manner))
 
 
 def load_team(run: str | os.PathLike[str], which: str = "last", *, trust: bool = False) -> Team:
-    """The team of a run, on the CPU, with its agents named by text. `which` is "last" or "best"."""
+    """The team of a run, on the CPU, with its agents named by text. `which` is "last", "best" or a step."""
     with opened(run, trust) as saved:
         team, _ = read_team(saved.folder, which)
         references = [x for x in named_code(saved.folder.read_description()) if _can_be_loaded(x[1])]
@@ -77,8 +77,14 @@ def load_team(run: str | os.PathLike[str], which: str = "last", *, trust: bool =
 def read_team(folder: RunFolder, which: str) -> tuple[Team, Manner]:
     """The same for a run that has been `opened`. The team acts in the manner that it was evaluated in."""
     team, path = described_team(folder), folder.policy(which)
+    if not path.exists() and path.stem not in ("last", "best"):
+        kept = ", ".join(map(str, folder.kept_policies()))
+        reason = (
+            f"It has those of steps {kept}" if kept else "Train with keep_policies = true to keep past ones"
+        )
+        raise UsageError(f"The run in {folder.path} has no policy {path.name}. {reason}.")
     if not path.exists():
-        raise RunError(f"The run in {folder.path} has not saved a {which} policy yet.")
+        raise RunError(f"The run in {folder.path} has not saved a {path.stem} policy yet.")
     weights, notes = read_tensors(path, format_1.policies)
     for group in team.groups:
         if group.has_policy:

@@ -51,6 +51,7 @@ from marl_runtime.training.callbacks.naming import (
     with_objects_named,
     with_options_only_for,
 )
+from marl_runtime.training.competition.standings import STANDINGS_PREFIXES
 from marl_runtime.training.display import Display, Printer
 from marl_runtime.training.key_order import in_key_order
 from marl_runtime.training.process import keep_freed_memory, torch_threads
@@ -86,6 +87,8 @@ class Result:
     """Both, as `eval/greedy/return/mean`, `eval/sampled/return/mean` and so on, if the team can sample."""
     stopped_early: bool = False
     """Whether a callback ended the run before its `steps`."""
+    standings: dict[str, float] = field(default_factory=dict)
+    """In a competitive game, the final `eval/rating/SIDE`, `eval/vs_random/...` and `eval/vs_past/...`."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -294,6 +297,7 @@ def _train(run: Run, folder: RunFolder) -> Result:
         run.evaluator.manner.greedy,
         run.evaluator.compared,
         run.stopped_early,
+        run.evaluator.standings.metrics,
     )
 
 
@@ -303,8 +307,11 @@ def _finished(folder: RunFolder) -> Result:
     with reading(folder.result):
         saved = json.loads(folder.result.read_bytes())
         compared = {key: x for key, x in saved.items() if key.startswith(("eval/greedy/", "eval/sampled/"))}
-        scores = {key: x for key, x in saved.items() if key.startswith("eval/") and key not in compared}
-        facts = saved["actions"] == "greedy", compared, saved.get("stopped_early", False)
+        standings = {key: x for key, x in saved.items() if key.startswith(STANDINGS_PREFIXES)}
+        scores = {
+            key: x for key, x in saved.items() if key.startswith("eval/") and key not in compared | standings
+        }
+        facts = saved["actions"] == "greedy", compared, saved.get("stopped_early", False), standings
         return Result(folder.path, saved["step"], saved["seconds"], scores, *facts)
 
 

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-from marl_runtime.envs.contract import Step
+from marl_runtime.envs.contract import AgentID, Step
 from marl_runtime.envs.wording import brief_space, name_agents
 from marl_runtime.learners.team import Manner
 from marl_runtime.runs.metrics import Record
@@ -40,8 +41,23 @@ def headline(run: Run) -> str:
     env, settings = run.env, run.settings
     where = "compiled" if env.spec.compiled else f"on {env.workers} workers" if env.workers else "in process"
     parts = [f"{env.num_envs:,} envs, {where}", f"{settings.steps:,} steps", f"seed {settings.seed}"]
+    parts += [f"self-play between {name_agents(list(run.plan.sides))}"] * settings.self_play
     presets = dict.fromkeys(getattr(agent, "preset", None) for agent in run.plan.agents.values())
     return f"{env.spec.name}: " + "; ".join(parts + [f"preset {name}" for name in presets if name])
+
+
+def _standings_lines(run: Run) -> Iterator[str]:
+    standings = run.evaluator.standings
+    metrics = standings.metrics
+    for side in standings.rated if metrics else ():
+        parts = [f"{side}: rating {metrics[f'eval/rating/{side}']:.0f}"]
+        for kind, opponents in (("random", "random play"), ("past", "past policies")):
+            if f"eval/vs_{kind}/return/{side}" in metrics:
+                won, drawn, lost = (
+                    metrics[f"eval/vs_{kind}/{x}_rate/{side}"] for x in ("win", "draw", "loss")
+                )
+                parts.append(f"won {won:.0%}, drew {drawn:.0%} and lost {lost:.0%} against {opponents}")
+        yield "; ".join(parts)
 
 
 class Printer(Callback, ABC):
@@ -116,9 +132,13 @@ class Display(Printer):
             if compared := run.evaluator.compared:
                 listed = ", ".join(f"{name} {compared[f'eval/{other}/return/{name}']:.2f}" for name in names)
                 self._console.print(f"With {other} actions instead: {listed}", soft_wrap=True)
+            for line in _standings_lines(run):
+                self._console.print(line, soft_wrap=True)
 
     def _status(self, run: Run) -> str:
         parts = [f"step {run.step:,}", f"{run.step / run.seconds:,.0f} steps/s"]
+        if sides := run.evaluator.standings.rated:
+            return "  ".join(parts + [self._side_status(name, agents) for name, agents in sides.items()])
         training = (
             {"return/mean": "return"}
             if "return/mean" in self._latest
@@ -128,3 +148,10 @@ class Display(Printer):
         return "  ".join(
             parts + [f"{name} {self._latest[key]:.2f}" for key, name in shown.items() if key in self._latest]
         )
+
+    def _side_status(self, name: str, agents: Sequence[AgentID]) -> str:
+        """The mean return of opposed sides says nothing."""
+        returns = [self._latest[key] for agent in agents if (key := f"return/{agent}") in self._latest]
+        rating = self._latest.get(f"eval/rating/{name}")
+        shown = [f"return {sum(returns) / len(returns):.2f}"] if returns else []
+        return f"{name}: {', '.join(shown + ([] if rating is None else [f'rating {rating:.0f}']))}"

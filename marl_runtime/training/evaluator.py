@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from marl_runtime.config.layers import RunSettings
-from marl_runtime.envs.contract import EnvSpec
+from marl_runtime.config.plan import Plan
+from marl_runtime.config.sides import Sides
 from marl_runtime.errors import unknown_name
 from marl_runtime.learners.team import Manner, Team
 from marl_runtime.runs.metrics import Record
+from marl_runtime.training.competition.standings import Standings
 from marl_runtime.training.evaluation import CHOOSING_SEED, LONGEST_EPISODE, Evaluation, EvaluationEnvs
 
 _BY_CHANCE, _CLEAR = 2.0, 3.0  # In standard errors.
 _ENOUGH_TO_CHOOSE = 100
 _PLAYS_PER_EVALUATION = 4
+_MOST_MATCH_ENVS = 100
 _TRIAL_STEPS, _LEAST_CUT = 1000, 10
 
 
@@ -40,11 +42,19 @@ def _standard_errors(samples: np.ndarray) -> np.ndarray:
     return samples.std(0) / math.sqrt(len(samples))
 
 
+def _as_text(sides: Sides) -> dict[str, list[str]] | None:
+    return {name: list(map(str, agents)) for name, agents in sides.items()} or None
+
+
 class Evaluator:
-    def __init__(self, settings: RunSettings, spec: EnvSpec, team: Team, device: torch.device) -> None:
+    def __init__(self, plan: Plan, team: Team, device: torch.device) -> None:
+        settings, spec = plan.run, plan.evaluation_spec
         self._settings, self._spec, self._team, self._device = settings, spec, team, device
         self._episodes = int(settings.eval_episodes)
         self._envs = EvaluationEnvs(settings, self._episodes, spec.compiled, device)
+        self.standings, self._match_envs = Standings(plan, team, device), self._envs
+        if self._envs.copies > _MOST_MATCH_ENVS:
+            self._match_envs = EvaluationEnvs(settings, _MOST_MATCH_ENVS, spec.compiled, device)
         learning = [agent for group in team.groups if group.learns for agent in group.agents]
         self._learning = [spec.agents.index(agent) for agent in learning]
         sides: dict[object, list[int]] = {}  # Agents with a common reward gain and lose together.
@@ -55,7 +65,9 @@ class Evaluator:
         self._sides = list(sides.values())
         self._chooses = settings.eval_actions == "auto" and team.can_sample
         self._ends: bool | None = True if spec.max_steps else None
-        self.manner = Manner(greedy=settings.eval_actions == "greedy" or not team.can_sample)
+        self.manner = Manner(
+            greedy=settings.eval_actions == "greedy" or not team.can_sample, sides=_as_text(plan.sides)
+        )
         self.scores: Record = {}
         """Of the latest evaluation."""
         self.compared: Record = {}
@@ -70,10 +82,16 @@ class Evaluator:
         played = self._latest = self._play(self.manner.greedy, self._episodes)
         self.scores, self.compared = played.metrics(), {}
         metric, score = self._best_metric(), float(played.returns.mean(0)[self._learning].sum())
-        if not self.best or (metric, score) >= (self.best.get("metric", -math.inf), self.best["score"]):
+        self.standings.settle_sides()
+        if sides := self.standings.sides:
+            self.manner = replace(self.manner, sides=_as_text(sides))
+            self.standings.evaluate(step, self.manner.greedy, played, self._play_match)
+        if self.standings.rated and not self._settings.best_metric:
+            self._keep_best_of_each_side(step)
+        elif not self.best or (metric, score) >= (self.best.get("metric", -math.inf), self.best["score"]):
             self.best = {"metric": metric, "score": score, "step": step, "weights": self._team.weights()}
             self.best["manner"] = asdict(self.manner)
-        return self.scores | {"eval/is_greedy": int(self.manner.greedy)}
+        return self.scores | {"eval/is_greedy": int(self.manner.greedy)} | self.standings.metrics
 
     def compare(self) -> None:
         """After the final evaluation: score the team both greedily and by sampling."""
@@ -83,19 +101,42 @@ class Evaluator:
 
     def state_dict(self) -> dict[str, Any]:
         scores = {"evaluation": self.scores, "compared": self.compared, "best": self.best}
+        scores |= {"standings": self.standings.state_dict()}
         return scores | {"manner": asdict(self.manner), "episodes_end": self._ends}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.scores, self.compared, self.best = state["evaluation"], state["compared"], state["best"]
         self.manner, self._ends = Manner(**state["manner"]), self._ends or state["episodes_end"]
+        if "standings" in state:
+            self.standings.load_state_dict(state["standings"])
 
     def forget_best_score(self) -> None:
         """For when later scores will not compare with it. The weights stay until the next evaluation."""
         if self.best:
             self.best["metric"] = self.best["score"] = -math.inf
+        self.standings.best = {}
 
     def close(self) -> None:
         self._envs.close()
+        self._match_envs.close()
+
+    def _keep_best_of_each_side(self, step: int) -> None:
+        """Weights from different evaluations play greedily only if each did then."""
+        unchanged = self.standings.bettered_before(step)
+        weights = self._team.weights() | {name: self.best["weights"][name] for name in unchanged}
+        greedy = self.best["manner"]["greedy"] if unchanged else True
+        if len(unchanged) < sum(group.learns for group in self._team.groups):
+            greedy = greedy and self.manner.greedy
+        self.best = {
+            "score": -math.inf,
+            "weights": weights,
+            "manner": asdict(replace(self.manner, greedy=greedy)),
+        }
+
+    def _play_match(self, team: Team, episodes: int) -> Evaluation:
+        """Every env plays equally many episodes, since one that waits for the others saves nothing."""
+        envs = self._match_envs
+        return envs.play(team, math.ceil(episodes / envs.copies) * envs.copies, 0, self.manner.cut)
 
     def _best_metric(self) -> float:
         """Higher is better. An env may report an info only now and then, so a missing one is no error."""

@@ -27,13 +27,14 @@ from marl_runtime.training.building import build_learners
 from marl_runtime.training.callbacks.base import Callback
 from marl_runtime.training.callbacks.calling import CallbackList, SavedStates, call
 from marl_runtime.training.callbacks.logged_values import LoggedValues
+from marl_runtime.training.competition.self_play import SelfPlay
 from marl_runtime.training.evaluator import Evaluator
 from marl_runtime.training.process import deferred_stops
 from marl_runtime.training.runner import advance, start
 from marl_runtime.training.streams import restore_streams, save_streams
 from marl_runtime.training.training_returns import TrainingReturns
 
-_MOST_AUTO_THREADS = 4
+_MOST_AUTO_THREADS = 16
 _TRAINING_PER_SAVE = 50  # Seconds of training for each second of saving.
 
 
@@ -57,7 +58,9 @@ class Run:
         """Each learner, with the groups that it acts for."""
         self.learners = [learner for learner, _ in self.duties]
         self.step, self.is_finished, self.stopped_early = 0, False, False
-        self.evaluator = Evaluator(plan.run, plan.evaluation_spec, team, self.device)
+        self.evaluator = Evaluator(plan, team, self.device)
+        self._self_play = SelfPlay(self.env, plan, team, self.device) if plan.run.self_play else None
+        self._learners_env = self._self_play or self.env
         self._returns, self._logged = TrainingReturns(self.env), LoggedValues()
         self._callbacks, self._callback_states = CallbackList(callbacks), SavedStates()
         self._on_step, self._on_update = map(self._callbacks.having, ("on_step", "on_update"))
@@ -91,7 +94,7 @@ class Run:
 
     def start(self) -> None:
         """Either this or `restore` comes before `train`. Neither writes anything."""
-        start(self.env, self.learners, self._env_seed)
+        start(self._learners_env, self.learners, self._env_seed)
 
     def train(self, folder: RunFolder) -> None:
         self.folder = folder
@@ -101,11 +104,15 @@ class Run:
                 self._save(with_callbacks=False)  # Their state may be made only by `on_start`.
             else:
                 set_damaged_aside(folder, self.step)
+                folder.drop_policies_after(self.step)
             self._start_callbacks(cleanup)
             self._loop(stops)
             self._warn_of_untrained()
             result = {"step": self.step, "seconds": self.seconds, "actions": self.evaluator.manner.actions}
             result |= {"stopped_early": True} if self.stopped_early else {}
+            if best := self.evaluator.standings.best:
+                result["best_steps"] = {side: step for side, (_, step) in best.items()}
+            result |= self.evaluator.standings.metrics
             write_text(
                 folder.result, json.dumps(result | self.evaluation | self.evaluator.compared, indent=2) + "\n"
             )
@@ -157,7 +164,7 @@ class Run:
 
     def _advance(self) -> None:
         updates = [learner.updates for learner in self.learners] if self._on_update else None
-        advance(self.env, self.learners, self._see_step)
+        advance(self._learners_env, self.learners, self._see_step)
         if updates and updates != [learner.updates for learner in self.learners]:
             self._call(self._on_update, "on_update")
         evaluates = self.settings.eval_episodes and self._is_due(self.settings.eval_interval)
@@ -167,7 +174,8 @@ class Run:
     def _see_step(self, step: Step) -> None:
         self.last_step = step
         self.step += self.env.num_envs
-        self._returns.add(step)
+        self._returns.add(self._self_play.played if self._self_play else step)
+        self.evaluator.standings.observe(step)
         for callback in self._on_step:
             call(callback, "on_step", self, step)
 
@@ -196,6 +204,8 @@ class Run:
         if not (self.settings.eval_episodes and self._is_due(self.settings.eval_interval)):
             return False
         record |= self.evaluator.evaluate(self.step, self._returns.has_seen_an_end)
+        if self.settings.keep_policies:
+            save_policies(self.folder, self.step, self.team.weights(), self.evaluator.manner)
         record["seconds"] = round(self.seconds, 3)
         self._call(self._callbacks.acting, "on_evaluation", record)
         return True
@@ -235,6 +245,7 @@ class Run:
             **self.evaluator.state_dict(),
             "env": self.env.snapshot(),
             "learners": [learner.state_dict() for learner in self.learners],
+            "self_play": self._self_play and self._self_play.state_dict(),
             "callbacks": callbacks,
             "logged": self._logged.waiting,
             "stopped_early_of": self.settings.steps if self.stopped_early else None,
@@ -251,9 +262,11 @@ class Run:
             self.evaluator.load_state_dict(state)
             self._returns.load_state_dict(state["returns"])
             restore_learners(self.learners, state)
+            if self._self_play:
+                self._self_play.load_state_dict(state["self_play"])
         except (KeyError, ValueError, RuntimeError) as error:
             raise RunError(f"The checkpoint does not fit {folder.config}. Was it edited? {error}") from None
-        if not self.env.restore(state["env"]):
+        if not self._learners_env.restore(state["env"]):
             logging.getLogger("marl_runtime").warning(
                 "%s does not repeat an episode from its seed and actions, so the run goes on with fresh "
                 "episodes. It will differ from one that was never stopped. Whatever the env carries between "
@@ -261,7 +274,7 @@ class Run:
                 self.env.spec.name,
             )
             for learner in self.learners:
-                learner.start(self.env.frame)
+                learner.start(self._learners_env.frame)
         restore_streams(state["streams"], self.device)
         self._began = time.perf_counter() - state["seconds"]
 

@@ -34,6 +34,7 @@ def load_learners(
     """From the newest checkpoint, on the CPU. One copy of the env is built, to learn what its state is."""
     with opened(run, trust, bool(scenario)) as saved, torch.random.fork_rng([]):
         folder, changes = saved.folder, {"train_wrapper": ""} | ({"scenario": scenario} if scenario else {})
+        folder.require_whole_run()
         settings = make_config(read_run_config(folder), changes).run
         if (checkpoint := load_checkpoint(folder)) is None:
             raise RunError(f"{folder.path} has no checkpoint, and only checkpoints hold the critics.")

@@ -32,6 +32,7 @@ from marl_runtime.learners.losses import (
 from marl_runtime.learners.objective import Objective
 from marl_runtime.learners.on_policy.batches import CriticBatch, PolicyBatch
 from marl_runtime.learners.on_policy.credit import CreditAssigner
+from marl_runtime.learners.on_policy.magnet import Magnet
 from marl_runtime.learners.on_policy.minibatch_sgd import MinibatchSGD, SGDTask, shard_size
 from marl_runtime.learners.on_policy.value_critic import ValueCritic, agent_ended, kept_before
 from marl_runtime.learners.optimiser import Optimiser
@@ -63,6 +64,7 @@ class PPO(Learner):
         self.policies = self.actors.joint_policies
         self.rollout = self._make_rollout(settings)
         self.optimisers = [self._policy_optimiser(joint) for joint in self.policies]
+        self._magnets = [Magnet(x, settings.magnet_tau) for x in self.optimisers if settings.magnet_coef]
         self.objective = Objective(groups, self.reader, context, [kind != "own" for kind in inputs])
         self.assign_credit = CreditAssigner(self.objective, self.reader, settings)
         self.critics = [
@@ -240,11 +242,24 @@ class PPO(Learner):
             log_ratios = concatenate([self.log_ratios(*numbered) for numbered in tasks])
             for log_probs, own in zip(record.log_probs, columns, strict=True):
                 log_probs += log_ratios[..., own]
-        self.fit(self.prepare_advantages(advantages, acted), critic_tasks)
+        self.fit(self._pulled(self.prepare_advantages(advantages, acted)), critic_tasks)
         if self.updates:
             self._track(acted)  # Only now, so that the update saw observations as the policies had.
         self.rollout.clear()
         self.updates += 1
+
+    def _pulled(self, advantages: list[Tensor]) -> list[Tensor]:
+        """With the magnets' pull added, if there are any."""
+        if not self._magnets:
+            return advantages
+        pulls = [
+            magnet.pull(partial(self.log_ratios, number, self.policy_task(number, advantages)))
+            for number, magnet in enumerate(self._magnets)
+        ]
+        pull = self.now(self.settings.magnet_coef) * concatenate(pulls)
+        return [
+            own + pull[..., columns] for own, columns in zip(advantages, self.reader.columns, strict=True)
+        ]
 
     def _compute_returns(self) -> tuple[list[Tensor], list[SGDTask]]:
         """Each group's advantages, and each critic's task."""
