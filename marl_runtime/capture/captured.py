@@ -97,8 +97,6 @@ class Captured(Generic[Result]):
         self._candidates: dict[Hashable, Guards | _Recording] = {}
         self._recordings: dict[Hashable, _Recording] = {}
         self._attempts = self.repeats = 0
-        self.objection = ""
-        """Why the latest attempt failed."""
 
     def __call__(self, *arguments: Any) -> Result:
         tensors: list[Tensor] = []
@@ -108,7 +106,11 @@ class Captured(Generic[Result]):
         if not is_unwatched() or torch.is_anomaly_enabled():
             return self._by_python(layout, tensors)
         kind = self._kind(layout)
-        if (recording := self._recordings.get(kind)) is not None:
+        try:
+            recording = self._recordings.get(kind)
+        except TypeError:  # A subclass has passed something that cannot be hashed.
+            return self._by_python(layout, tensors)
+        if recording is not None:
             if recording.guards.hold():
                 self.repeats += 1
                 return recording.repeat(tensors)
@@ -163,7 +165,7 @@ class Captured(Generic[Result]):
                 self._attempts += 1
             else:
                 raise NotCapturable(f"it reads {candidate.change()}, which changes")
-        except (NotCapturable, RuntimeError) as error:  # Torch's interpreter does not know every argument.
+        except Exception as error:  # Also where torch's interpreter, which is not public, refuses.
             self._refuse(str(error))
         return result
 
@@ -196,7 +198,7 @@ class Captured(Generic[Result]):
             try:
                 outputs = program(tensors)
                 found.append(effects(outputs[: len(outputs) - recording.tape.told]))
-            except RuntimeError as error:
+            except Exception as error:
                 found.append(error)
             for tensor, saved in zip(written, before, strict=True):
                 tensor.copy_(saved)
@@ -210,5 +212,5 @@ class Captured(Generic[Result]):
         return result
 
     def _refuse(self, objection: str) -> None:
-        self._attempts, self.objection = self._attempts + 1, objection
+        self._attempts += 1
         logging.getLogger("marl_runtime").debug("%s is run by Python: %s.", self._function, objection)

@@ -15,7 +15,7 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from marl_runtime.capture.marks import ASKS, MARKS
@@ -24,23 +24,11 @@ from marl_runtime.capture.recording import NotCapturable, launch
 Value = TypeVar("Value")
 
 _PACKAGE = __name__.partition(".")[0]
-_LIBRARIES = {
-    "torch",
-    "numpy",
-    "pydantic",
-    "builtins",
-    "abc",
-    "collections",
-    "contextlib",
-    "enum",
-    "functools",
-    "logging",
-    "typing",
-}
-_LEAVE_TORCH, _IMPURE_MODULES = (
-    {"numpy", "tolist", "item"},
-    {"numpy", "random", "_random", "time", "posix", "nt"},
-)
+_LIBRARIES = {"torch", "numpy", "pydantic", "builtins", "abc", "collections", "contextlib", "enum"}
+_LIBRARIES |= {"functools", "logging", "typing"}
+_CONSTANT_OBJECTS = {"builtins", "numba", "gymnasium"}  # Modules, kernels and spaces.
+_LEAVE_TORCH = {"numpy", "tolist", "item"}
+_IMPURE_MODULES = {"numpy", "random", "_random", "time", "posix", "nt"}
 _REQUIRES_GRAD = attrgetter("requires_grad")
 
 
@@ -79,7 +67,8 @@ class Inspection:
         self.scopes: dict[CodeType, dict[str, Any]] = {}
         self.names: dict[type, set[str]] = defaultdict(set)
         """The attributes that are read from objects of each class. Those under `object` may be anyone's."""
-        self._excused: FrameType | None = None
+        self._marked: FrameType | None = None
+        """The running call of a kernel or a marked function. What that reads needs no guard."""
 
     def run(self, function: Callable[[], Value]) -> Value:
         sys.setprofile(self._see)
@@ -89,33 +78,31 @@ class Inspection:
             sys.setprofile(None)
 
     def _see(self, frame: FrameType, event: str, builtin: Any) -> None:
-        code, module = frame.f_code, frame.f_globals.get("__name__") or ""
-        if event == "return" and frame is self._excused:
-            self._excused = None
-        elif event == "c_call":
-            if self._excused is None and _is_ours(module) and _is_impure(builtin):
-                self.objection = f"{code.co_qualname} calls {builtin.__name__}"
-        elif event != "call" or (self._excused is not None and self._excused.f_code is launch.__code__):
-            pass
-        elif not (_is_ours(module) or _is_library(module)):
+        module = frame.f_globals.get("__name__") or ""
+        if event == "return" and frame is self._marked:
+            self._marked = None
+        elif event == "c_call" and self._marked is None and _is_ours(module) and _is_impure(builtin):
+            self.objection = f"{frame.f_code.co_qualname} calls {builtin.__name__}"
+        elif event == "call" and not self.objection:
+            self._see_call(frame, module)
+
+    def _see_call(self, frame: FrameType, module: str) -> None:
+        code, marked = frame.f_code, self._marked
+        if marked is not None and marked.f_code is launch.__code__:
+            return
+        if not (_is_ours(module) or _is_library(module)) or (marked is None and module.startswith("numpy")):
             self.objection = f"it runs {module}.{code.co_qualname}"
-        elif self._excused is not None:
-            pass
-        elif code in MARKS or code is launch.__code__:
-            self._excuse(frame)
-        elif _is_ours(module) or (module.startswith("torch.nn.modules.") and code.co_name == "forward"):
-            if not module.startswith(__package__):
+        elif marked is None and (code in MARKS or code is launch.__code__):
+            self._marked = frame
+            if code is ASKS:
+                function, args, kwargs = (frame.f_locals[name] for name in ("function", "args", "kwargs"))
+                self.assumptions[function, *args, *kwargs.items()] = partial(function, *args, **kwargs)
+        elif marked is None and not module.startswith(__package__):
+            is_layer = module.startswith("torch.nn.modules.") and code.co_name == "forward"
+            if is_layer or _is_ours(module):
                 self.scopes[code], (own, others) = frame.f_globals, _attributes_read(code)
                 self.names[type(frame.f_locals.get("self")) if own else object] |= own
                 self.names[object] |= others
-        elif module.startswith("numpy"):
-            self.objection = f"it runs {module}.{code.co_qualname}"
-
-    def _excuse(self, frame: FrameType) -> None:
-        self._excused = frame
-        if frame.f_code is ASKS:
-            function, args, kwargs = (frame.f_locals[name] for name in ("function", "args", "kwargs"))
-            self.assumptions[function, *args, *kwargs.items()] = partial(function, *args, **kwargs)
 
 
 class Guards:
@@ -186,8 +173,8 @@ class Guards:
                 if not _is_library(kind.__module__):
                     self._sized.append(vars(kind))
                     self._watch(vars(kind), self._named(vars(kind), value), kind, kind.__name__)
-        elif isinstance(value, nn.Module) or any(_is_ours(kind.__module__) for kind in type(value).__mro__):
-            attributes = getattr(value, "__dict__", {})
+        elif hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] not in _CONSTANT_OBJECTS:
+            attributes = vars(value)
             self._sized.append(attributes)  # A new attribute may hide a method.
             self._watch(attributes, self._named(attributes, type(value)), value, path)
             inner = [type(value), *filter(None, map(attributes.get, ("_parameters", "_buffers", "_modules")))]

@@ -1,7 +1,7 @@
 """What every vector env promises. E is the number of envs; all arrays lead with that axis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Self, TypeAlias
@@ -157,6 +157,9 @@ class VectorEnv(ABC):
     def set_attr(self, name: str, value: Any) -> None:
         """Give an attribute of every inner env this value. Snapshots keep the change, and those of `call`."""
         raise self._no_inner_envs()
+
+    def meanwhile(self, work: Callable[[], None]) -> None:  # noqa: B027
+        """Offer work for the time in which the next `step` waits for Python envs. It may be left undone."""
 
     def close(self) -> None:  # noqa: B027
         """Release everything. Safe to call twice."""

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -42,7 +43,11 @@ def train(first_calls, scenario, algo, meddle=None, **settings):
         if meddle:
             meddle(learner, patch)
         harness.advance(6)
-    updates = learner.sgd._gradients.values() if algo in ON_POLICY else [learner._update]
+    updates = (
+        [each.of_shard for each in learner.sgd._gradients.values()]
+        if algo in ON_POLICY
+        else [learner._update]
+    )
     repeats = learner.actors._step.repeats, sum(each.repeats for each in updates)
     learner.close()
     return (harness.team.weights(), learner.logged, torch.get_rng_state()), repeats
@@ -131,6 +136,19 @@ class Moody(SAC):
 def test_a_users_loss_is_left_to_python_but_its_acting_is_not():
     acting, learning = assert_same_run(TALK, f"{__file__}:Moody")
     assert acting > 25 and learning == 0
+
+
+class Curious(SAC):
+    """All of its update is ours, but reads an object that it changes."""
+
+    def observe(self, step):
+        self.settings = SimpleNamespace(**dict(self.settings)) if not self.steps else self.settings
+        self.settings.huber_delta = 0.01 if self.steps > 310 else 0.0
+        super().observe(step)
+
+
+def test_a_users_object_is_watched_like_ours():
+    assert assert_same_run(TALK, f"{__file__}:Curious")[1] > 3
 
 
 def test_a_copy_of_a_captured_function_starts_afresh():

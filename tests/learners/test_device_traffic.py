@@ -56,9 +56,9 @@ def test_a_step_crosses_once_each_way_and_an_update_does_not_wait(scenario, algo
     on_policy = algo in ON_POLICY
     settings = {"rollout_length": 10, "epochs": 1, "minibatches": 2}
     if not on_policy:
-        settings = {"warmup_steps": 0, "updates_per_step": 1 / 20, "batch_size": 8}
+        settings = {"warmup_steps": 0, "updates_per_step": 1 / 10, "batch_size": 8}
     with Traffic() as traffic:
-        harness = Harness(scenario, 2, device="meta", algo=algo, hidden=[4], normalize_obs=True, **settings)
+        harness = Harness(scenario, 1, device="meta", algo=algo, hidden=[4], normalize_obs=True, **settings)
         traffic.during(harness, 11)
         assert traffic.during(harness, 8) == {"uploads": 8, "downloads": 8}
         updates = harness.learner.updates

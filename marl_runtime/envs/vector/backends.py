@@ -26,6 +26,12 @@ class Backend(ABC):
     def run(self, method: str, *args: Any) -> dict[int, Any]:
         """Call a method of every `Shard`, and merge the answers."""
 
+    def step(self, only: np.ndarray | None, work: Callable[[], None] | None) -> dict[int, Any]:
+        """Run the shards' `step`, and `work` in this process: first, if they cannot be done at once."""
+        if work:
+            work()
+        return self.run("step", only)
+
     @abstractmethod
     def close(self) -> None: ...
 

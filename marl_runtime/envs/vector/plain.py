@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class PlainVectorEnv(VectorEnv):
         self._backend, self._storage = backend, backend.storage
         self.spec, self.workers, self.num_envs = backend.spec, backend.workers, len(backend.storage.ended)
         self._root: int | None = None
+        self._work: Callable[[], None] | None = None
         self._options: dict[str, Any] | None = None
         self._history = ActionLog(self._storage)
         self._changes = ChangeLog()
@@ -118,6 +119,9 @@ class PlainVectorEnv(VectorEnv):
     def set_attr(self, name: str, value: Any) -> None:
         self._change("set_attr", name, value)
 
+    def meanwhile(self, work: Callable[[], None]) -> None:
+        self._work = work
+
     def close(self) -> None:
         self._backend.close()
 
@@ -173,7 +177,8 @@ class PlainVectorEnv(VectorEnv):
 
     def _advance(self, only: np.ndarray | None) -> Infos:
         self._in_step = False
-        infos = self._backend.run("step", only)
+        work, self._work = self._work, None
+        infos = self._backend.step(only, work)
         self._history.record(only)
         self._in_step = True
         return SparseInfos(self.spec, self.num_envs, infos)

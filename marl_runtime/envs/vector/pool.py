@@ -82,10 +82,10 @@ class WorkerPool(Backend):
         self._timeout = timeout
 
     def run(self, method: str, *args: Any) -> dict[int, Any]:
-        merged = {}
-        for answer in self._ask(method, [args] * self.workers):
-            merged.update(answer)
-        return merged
+        return _merged(self._ask(method, [args] * self.workers))
+
+    def step(self, only: Any, work: Callable[[], None] | None) -> dict[int, Any]:
+        return _merged(self._ask("step", [(only,)] * self.workers, work))
 
     def close(self) -> None:
         self.closed = True
@@ -115,12 +115,19 @@ class WorkerPool(Backend):
                 f"{self._name}: cannot send this to a worker: {error}. Use workers=0."
             ) from error
 
-    def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Give each of the first workers its arguments, and wait for them all."""
+    def _ask(
+        self, method: str, arguments: Sequence[tuple[Any, ...]], work: Callable[[], None] | None = None
+    ) -> list[Any]:
+        """Give each of the first workers its arguments, do `work`, and wait for them all."""
         dump = pickle.dumps if method == "step" else self._pickled
         requests = dict(zip(self._processes, [dump((method, args)) for args in arguments], strict=False))
         try:
-            replies = self._exchange(method, requests)
+            for process, request in requests.items():
+                with suppress(EOFError, OSError):  # Waiting for its answer tells why it has gone.
+                    process.connection.send_bytes(request)
+            if work:
+                work()
+            replies = self._collect(method, requests)
         except BaseException:
             # After a death, a timeout or Ctrl-C, answers no longer line up with questions.
             self.close()
@@ -136,15 +143,13 @@ class WorkerPool(Backend):
                 raise answer
         return answers
 
-    def _exchange(self, method: str, requests: dict[_Process, bytes]) -> dict[_Process, bytes]:
+    def _collect(self, method: str, requests: dict[_Process, bytes]) -> dict[_Process, bytes]:
         replies: dict[_Process, bytes] = {}
         deadline = self._timeout and time.monotonic() + self._timeout
         try:
             if not self._selector.get_map():
                 for process in self._processes:
                     self._selector.register(process.connection, selectors.EVENT_READ, process)
-            for process, request in requests.items():
-                process.connection.send_bytes(request)
             while len(replies) < len(requests):
                 events = (self._has_spare_core and ready_soon(self._selector)) or self._selector.select(
                     _LIVENESS_SECONDS
@@ -176,6 +181,10 @@ class WorkerPool(Backend):
     def _kill(processes: list[_Process]) -> None:
         for process in processes:
             process.kill()
+
+
+def _merged(answers: list[dict[int, Any]]) -> dict[int, Any]:
+    return {index: value for answer in answers for index, value in answer.items()}
 
 
 def _stop(processes: list[_Process], owner: int) -> None:

@@ -99,6 +99,9 @@ class VectorWrapper(VectorEnv):
     def set_attr(self, name: str, value: Any) -> None:
         self.env.set_attr(name, value)
 
+    def meanwhile(self, work: Callable[[], None]) -> None:
+        self.env.meanwhile(work)
+
     def close(self) -> None:
         self.env.close()
 

@@ -87,6 +87,8 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self._tracks = any(group.settings.normalize_obs for group in groups)
         self._taken: tuple[Frame, Observed, tuple[Tensor, ...]]
         self._others_actions: Sources = ()
+        # Workers may step such envs, so updates wait for that time. They do without workers too, to agree.
+        self._overlaps, self._owed = not context.spec.compiled and context.num_envs > 1, 0
         self._update = Captured(lambda batch: self.update(batch), context.threads)
 
     @abstractmethod
@@ -240,7 +242,14 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         due = -self._updates_due()
         super().observe(step)
         due += self._updates_due()
-        for _ in range(0 if not due or self.replay.windows.is_empty else due):
+        self._owed += 0 if not due or self.replay.windows.is_empty else due
+        if not self._overlaps:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Make the updates that are due. The runner calls it before `observe`, while the envs step."""
+        while self._owed:
+            self._owed -= 1
             self._learn()
 
     def _events(self, frame: Frame, step: Step, present: np.ndarray) -> Events:
@@ -251,8 +260,8 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
             for flags in (frame.acting, step.reached.acting, step.terminations, step.truncations)
         )
         if self.MIXES:
-            rewards = rewards.mean(-1, np.float64, keepdims=True)
-            acted, acts_next, present = np.any([acted, acts_next, present], axis=-1, keepdims=True)
+            rewards = rewards.sum(-1, np.float64, keepdims=True) / rewards.shape[-1]
+            acted, acts_next, present = np.array([acted, acts_next, present]).any(-1, keepdims=True)
             terminated, truncated = acted & ~present, present & ~acts_next
         elif self.objective.as_one:
             # A central critic goes on valuing the team's reward for an agent that is gone.
@@ -267,13 +276,14 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         self._update.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"capacity": self.replay.capacity}
+        return super().state_dict() | {"capacity": self.replay.capacity, "owed": self._owed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """An automatic capacity follows from how steps are stored, so the ring keeps the one that it had."""
         if self.settings.buffer_size == "auto" and state["capacity"] != self.replay.capacity:
             self.parts["replay"] = self.replay = self._make_replay(state["capacity"])
             self._extra = self._make_extra_fields()
+        self._owed = state.get("owed", 0)
         super().load_state_dict(state)
 
     def sample(self) -> tuple[Batch, Sample]:

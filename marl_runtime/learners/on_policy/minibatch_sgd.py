@@ -6,7 +6,7 @@ lets threads share the work while the result stays the same for any number of th
 
 import math
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -18,15 +18,17 @@ from torch import Tensor
 
 from marl_runtime.buffers.storage import map_tensors, tensors_of
 from marl_runtime.capture import Captured
+from marl_runtime.capture.layouts import flatten
 from marl_runtime.learners.losses import Loss, mean_weights
 from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.thread_pool import ThreadPool, Work
 
 # Sizes count the numbers that a forward pass reads and makes.
-_SHARD_SIZE = 800_000
+_SHARD_SIZE = 500_000
 _GPU_SHARD_SIZE = 500_000_000
 _SHARD_SIZE_PER_WEIGHT = 16
-_LEAST_SIZE_FOR_THREADS = 150_000  # In smaller shards, threads mostly wait for the interpreter.
+_MOST_COPIED_BYTES = 2**24
+_LEAST_SIZE_FOR_THREADS = 100_000  # In smaller shards, threads mostly wait for the interpreter.
 
 
 @dataclass(frozen=True)
@@ -55,64 +57,82 @@ def shard_size(optimiser: Optimiser) -> int:
     return max(_SHARD_SIZE, _SHARD_SIZE_PER_WEIGHT * len(optimiser.weights))
 
 
+class _Gradients:
+    """Differentiates one network's loss. Its data stays at one place in memory, so that this is captured."""
+
+    def __init__(self, optimiser: Optimiser) -> None:
+        self._optimiser, self.of_shard = optimiser, Captured(self._of_shard)
+        self._data: tuple[Any, ...] = ()
+
+    def load(self, batches: tuple[Any, ...]) -> None:
+        """Large tensors are not copied. Most are views of the rollout, and so stay where they are."""
+        old, new = list[Tensor](), list[Tensor]()
+        if flatten(self._data, old) == flatten(batches, new):
+            pairs = [*zip(old, new, strict=True)]
+            if all(kept.is_set_to(x) for kept, x in pairs if _is_large(x)):
+                for kept, x in pairs:
+                    kept.copy_(x)
+                return
+        self._data = map_tensors(lambda x: x if _is_large(x) else x.clone(), batches)
+
+    def _of_shard(self, loss_of: Callable[..., Loss], minibatch: Tensor, shard: Tensor) -> tuple:
+        """A shard's loss is a mean over that shard, so a plain `mean()` in a user's loss is right too."""
+        share, batches = len(shard) / len(minibatch), []
+        for whole in self._data:
+            own = map_tensors(partial(_select_chunks, chunks=shard), whole)
+            total = (own.loss_mask if share == 1 else _select_chunks(whole.loss_mask, minibatch)).sum()
+            weights = mean_weights(own.loss_mask, total) / share
+            batches.append(own._replace(weights=weights))
+        loss, logs = loss_of(*batches)
+        return self._optimiser.gradient(loss * share), torch.stack([*logs.values()]).detach() * share, [*logs]
+
+
+def _is_large(x: Tensor) -> bool:
+    return x.is_cpu and x.nbytes > _MOST_COPIED_BYTES
+
+
 class _Descent:
     """One task's way through its minibatches. The thread that ends the last shard takes the step."""
 
-    def __init__(self, task: SGDTask, epochs: int, minibatches: int, gradient: Captured) -> None:
-        self._task, self._gradient = task, gradient
-        self._minibatches: deque[Tensor | None] = deque([None] * epochs if minibatches == 1 else [])
-        for _ in range(epochs if minibatches > 1 else 0):
-            order = torch.randperm(task.chunks, device=task.optimiser.weights.device)
-            self._minibatches += order.tensor_split(min(minibatches, task.chunks))
-        chunks = math.ceil(task.chunks / minibatches)
-        self._shards = min(
-            math.ceil(chunks * task.chunk_size / shard_size(task.optimiser)), max(chunks - 1, 1)
-        )
-        self.shard_size = chunks * task.chunk_size / self._shards
+    def __init__(self, task: SGDTask, epochs: int, minibatches: int, gradients: _Gradients) -> None:
+        self._task, self._gradients, self._minibatches = task, gradients, deque[Tensor]()
+        gradients.load(task.batches)
+        order = torch.randperm if minibatches > 1 else torch.arange
+        for _ in range(epochs):
+            chunks = order(task.chunks, device=task.optimiser.weights.device)
+            self._minibatches += chunks.tensor_split(min(minibatches, task.chunks))
+        size = math.ceil(task.chunks / minibatches)
+        self._shards = min(math.ceil(size * task.chunk_size / shard_size(task.optimiser)), max(size - 1, 1))
+        self.shard_size = size * task.chunk_size / self._shards
         self._names: list[str] = []
-        self._logs: list[Tensor] = []
+        self._logs: list[list[Tensor]] = []
         self._lock = threading.Lock()
 
     def mean_logs(self) -> dict[str, Tensor]:
-        return dict(zip([*self._names, "grad_norm"], torch.stack(self._logs).mean(0), strict=True))
+        logs, norms = (torch.stack(each).mean(0) for each in zip(*self._logs, strict=True))
+        return dict(zip(self._names, logs, strict=True)) | {"grad_norm": norms}
 
     def next_shards(self) -> list[Work]:
         """The shards of the next minibatch; none at the end."""
         if not self._minibatches:
             return []
-        chunks, masks = self._minibatches.popleft(), (batch.loss_mask for batch in self._task.batches)
-        totals = [(mask if chunks is None else mask.index_select(1, chunks)).sum() for mask in masks]
+        minibatch = self._minibatches.popleft()
         self._results: dict[int, list[Tensor]] = {}
-        return [partial(self._differentiate, shard, chunks, totals) for shard in range(self._shards)]
+        shards = enumerate(minibatch.tensor_split(self._shards))
+        return [partial(self._differentiate, minibatch, *numbered) for numbered in shards]
 
-    def _differentiate(self, shard: int, chunks: Tensor | None, totals: list[Tensor]) -> list[Work]:
-        task, count = self._task, self._task.chunks if chunks is None else len(chunks)
-        part = slice(count * shard // self._shards, count * (shard + 1) // self._shards)
-        share = (part.stop - part.start) / count
-        if chunks is None:
-            batches = map_tensors(lambda x: x[:, part], task.batches)
-        else:
-            batches = map_tensors(partial(_select_chunks, chunks=chunks[part]), task.batches)
+    def _differentiate(self, minibatch: Tensor, number: int, shard: Tensor) -> list[Work]:
         with torch.enable_grad():
-            *result, self._names = self._gradient(task.loss, task.optimiser, batches, totals, share)
+            *result, self._names = self._gradients.of_shard(self._task.loss, minibatch, shard)
         with self._lock:
-            self._results[shard] = result
+            self._results[number] = result
             if len(self._results) < self._shards:
                 return []
         gradient, logged = (
             reduce(add, parts) for parts in zip(*map(self._results.get, range(self._shards)), strict=True)
         )
-        self._logs.append(torch.cat([logged, task.optimiser.step(gradient)[None]]))
+        self._logs.append([logged, self._task.optimiser.step(gradient)])
         return self.next_shards()
-
-
-def _shard_gradient(
-    loss_of: Callable[..., Loss], optimiser: Optimiser, batches: tuple, totals: list[Tensor], share: float
-) -> tuple[Tensor, Tensor, list[str]]:
-    """A shard's loss is a mean over that shard, so a plain `mean()` in a user's loss is right too."""
-    weights = (mean_weights(x.loss_mask, total) / share for x, total in zip(batches, totals, strict=True))
-    loss, logs = loss_of(*(x._replace(weights=own) for x, own in zip(batches, weights, strict=True)))
-    return optimiser.gradient(loss * share), torch.stack([*logs.values()]).detach() * share, [*logs]
 
 
 def _select_chunks(x: Tensor, chunks: Tensor) -> Tensor:
@@ -124,10 +144,13 @@ class MinibatchSGD:
     def __init__(self, epochs: int, minibatches: int, threads: int) -> None:
         self._epochs, self._minibatches = epochs, minibatches
         self._pool = ThreadPool(threads)
-        self._gradients: dict[Optimiser, Captured] = defaultdict(partial(Captured, _shard_gradient))
+        self._gradients: dict[Optimiser, _Gradients] = {}
 
     def fit(self, tasks: Sequence[SGDTask]) -> list[dict[str, Tensor]]:
         """For each task, the means over its steps of what its loss logs, and of its `grad_norm`."""
+        self._gradients |= {
+            x.optimiser: _Gradients(x.optimiser) for x in tasks if x.optimiser not in self._gradients
+        }
         descents = [
             _Descent(task, self._epochs, self._minibatches, self._gradients[task.optimiser]) for task in tasks
         ]
