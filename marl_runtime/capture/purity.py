@@ -82,7 +82,7 @@ class Inspection:
         if event == "return" and frame is self._marked:
             self._marked = None
         elif event == "c_call" and self._marked is None and _is_ours(module) and _is_impure(builtin):
-            self.objection = f"{frame.f_code.co_qualname} calls {builtin.__name__}"
+            self.objection = self.objection or f"{frame.f_code.co_qualname} calls {builtin.__name__}"
         elif event == "call" and not self.objection:
             self._see_call(frame, module)
 

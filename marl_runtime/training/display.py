@@ -39,7 +39,8 @@ def team_table(run: Run) -> Table:
 
 def headline(run: Run) -> str:
     env, settings = run.env, run.settings
-    where = "compiled" if env.spec.compiled else f"on {env.workers} workers" if env.workers else "in process"
+    workers = "with 1 worker" if env.workers == 1 else f"on {env.workers} workers"
+    where = "compiled" if env.spec.compiled else workers if env.workers else "in process"
     parts = [f"{env.num_envs:,} envs, {where}", f"{settings.steps:,} steps", f"seed {settings.seed}"]
     parts += [f"self-play between {name_agents(list(run.plan.sides))}"] * settings.self_play
     presets = dict.fromkeys(getattr(agent, "preset", None) for agent in run.plan.agents.values())

@@ -29,6 +29,7 @@ def start_plain_env(
     timeout: float | None,
 ) -> PlainVectorEnv:
     """`sample` is an env from `factory`. It is probed and closed, and is none of the `num_envs`."""
+    takes_part = False
     try:
         check_whole_number("num_envs, for an env that is not compiled,", num_envs, 1, MOST_PLAIN_ENVS)
         if workers == "auto" and not _can_be_sent(factory):
@@ -40,11 +41,16 @@ def start_plain_env(
         if workers == "auto":
             assert spec
             workers = choose_workers(step_seconds(sample, spec), num_envs, usable_cores())
+            # A process that shares its core with a worker finds its caches cold at every step.
+            takes_part = workers == usable_cores()
+            workers -= takes_part
     finally:
         discard(sample)
     if spec and not workers:
         return PlainVectorEnv(InProcess(factory, spec, num_envs))
-    return PlainVectorEnv(WorkerPool(factory, name, num_envs, min(workers, num_envs), timeout, spec))
+    return PlainVectorEnv(
+        WorkerPool(factory, name, num_envs, min(workers, num_envs), timeout, spec, takes_part)
+    )
 
 
 def choose_workers(seconds_per_step: float, num_envs: int, cores: int) -> int:

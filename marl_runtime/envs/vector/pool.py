@@ -16,6 +16,7 @@ import cloudpickle
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.envs.vector.arrays import EnvArrays
 from marl_runtime.envs.vector.backends import Backend, storage_size
+from marl_runtime.envs.vector.shard import Shard
 from marl_runtime.envs.vector.shared_memory import file_to_share, map_file
 from marl_runtime.envs.vector.waiting import Selector, ready_soon
 from marl_runtime.errors import EnvError, MarlError, UsageError
@@ -59,37 +60,60 @@ class WorkerPool(Backend):
         workers: int,
         timeout: float | None,
         spec: EnvSpec | None = None,
+        takes_part: bool = False,
     ) -> None:
-        """With no `spec`, the first worker probes the env, where `timeout` can stop one that hangs."""
+        """With no `spec`, the first worker probes the env, where `timeout` can stop one that hangs.
+
+        If this process `takes_part`, it steps an equal share of the envs itself instead of only waiting.
+        """
+        self._own: Shard | None = None
         self.workers, self._name = workers, name
         self._timeout = timeout and timeout + _START_SECONDS
         self._processes: list[_Process] = []
         self._stop = weakref.finalize(self, _stop, self._processes, os.getpid())
         self._selector, self._has_spare_core = Selector(), workers < usable_cores()
         try:
-            for worker in range(workers):
-                indices = range(num_envs * worker // workers, num_envs * (worker + 1) // workers)
+            count = workers + takes_part
+            shares = [
+                range(num_envs * share // count, num_envs * (share + 1) // count) for share in range(count)
+            ]
+            for indices in shares[takes_part:]:
                 self._processes.append(_Process(indices))
             self._send_factory(factory)
             self.spec = spec or self._ask("describe", [(name,)])[0]
             with file_to_share(storage_size(self.spec, num_envs)) as path:
                 self.storage = EnvArrays(self.spec, num_envs, map_file(path))
                 self._ask("attach", [(path,)] * workers)
-            self._ask("build", [(self.spec, num_envs, process.indices) for process in self._processes])
+
+            def build_own() -> None:
+                self._own = Shard(factory, self.spec, self.storage, shares[0]) if takes_part else None
+
+            self._ask("build", [(self.spec, num_envs, each.indices) for each in self._processes], build_own)
         except BaseException:
             self.close()
             raise
         self._timeout = timeout
 
     def run(self, method: str, *args: Any) -> dict[int, Any]:
-        return _merged(self._ask(method, [args] * self.workers))
+        return self._run_everywhere(method, args, None)
 
     def step(self, only: Any, work: Callable[[], None] | None) -> dict[int, Any]:
-        return _merged(self._ask("step", [(only,)] * self.workers, work))
+        return self._run_everywhere("step", (only,), work)
 
     def close(self) -> None:
         self.closed = True
         self._stop()
+        if self._own:
+            self._own.close()
+
+    def _run_everywhere(self, method: str, args: tuple, work: Callable[[], None] | None) -> dict[int, Any]:
+        def meanwhile() -> dict[int, Any]:
+            if work:
+                work()
+            return getattr(self._own, method)(*args) if self._own else {}
+
+        answers = self._ask(method, [args] * self.workers, meanwhile)
+        return {index: value for answer in answers for index, value in answer.items()}
 
     def _send_factory(self, factory: Callable[[], Any]) -> None:
         """Code from a module that workers cannot import, such as one loaded from a path, is sent whole."""
@@ -116,17 +140,19 @@ class WorkerPool(Backend):
             ) from error
 
     def _ask(
-        self, method: str, arguments: Sequence[tuple[Any, ...]], work: Callable[[], None] | None = None
+        self, method: str, arguments: Sequence[tuple[Any, ...]], meanwhile: Callable[[], Any] | None = None
     ) -> list[Any]:
-        """Give each of the first workers its arguments, do `work`, and wait for them all."""
+        """Give each of the first workers its arguments, and wait for them all. `meanwhile` answers first."""
         dump = pickle.dumps if method == "step" else self._pickled
         requests = dict(zip(self._processes, [dump((method, args)) for args in arguments], strict=False))
         try:
             for process, request in requests.items():
                 with suppress(EOFError, OSError):  # Waiting for its answer tells why it has gone.
                     process.connection.send_bytes(request)
-            if work:
-                work()
+            try:
+                own = [meanwhile()] if meanwhile else []
+            except MarlError as error:  # The workers' answers must still be read.
+                own = [error]
             replies = self._collect(method, requests)
         except BaseException:
             # After a death, a timeout or Ctrl-C, answers no longer line up with questions.
@@ -138,10 +164,10 @@ class WorkerPool(Backend):
             raise EnvError(
                 f"{self._name}: cannot read what {method} returned in a worker: {error!r}."
             ) from error
-        for answer in answers:
+        for answer in (*own, *answers):
             if isinstance(answer, MarlError):
                 raise answer
-        return answers
+        return own + answers
 
     def _collect(self, method: str, requests: dict[_Process, bytes]) -> dict[_Process, bytes]:
         replies: dict[_Process, bytes] = {}
@@ -181,10 +207,6 @@ class WorkerPool(Backend):
     def _kill(processes: list[_Process]) -> None:
         for process in processes:
             process.kill()
-
-
-def _merged(answers: list[dict[int, Any]]) -> dict[int, Any]:
-    return {index: value for answer in answers for index, value in answer.items()}
 
 
 def _stop(processes: list[_Process], owner: int) -> None:
