@@ -1,124 +1,158 @@
-"""Env steps a second of whole training runs, through `marl train`, beside mpe2's bare loop and BenchMARL.
+"""Env steps a second of whole training runs. docs/benchmarks.md gives the method and the figures.
 
-    python benchmarks/training.py [learners wide peers] [--seconds 4]
+    python benchmarks/training.py peers --jaxmarl DIR --off-policy DIR --on-policy DIR [--avx2]
+    python benchmarks/training.py python_envs cores sizes learners [--only TEXT]
 
-Each run is a process of its own, stopped by SIGTERM once it has trained for that long. Its rate is read
-from its log, leaving out the start and the warm-up. BenchMARL comes with the `benchmark` extra.
+Each DIR is a checkout of that peer. Its own needs must be installed here, or in the Python that
+--jaxmarl-python or --marlbenchmark-python names. A peer without a checkout is left out.
 """
 
 import argparse
-import subprocess
+import os
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
-from mpe2 import simple_spread_v4
+from llvmlite import binding
+from turns import Command, take_turns
 
 from marl_runtime.learners.registry import ALGORITHMS, learns
-from marl_runtime.runs.metrics import read_metrics
+from marl_runtime.machine import usable_cores
 
-SPREAD, MAGENT = "mpe/simple_spread", "magent2.environments.battle_v4:parallel_env"
-EQUAL_WORK = "num_envs=128 rollout_length=25 epochs=10 minibatches=1 log_interval=3200"
-SUITES = {
-    "learners": [(SPREAD, f"algo={name}") for name in ALGORITHMS if learns(name)],
-    "peers": [(SPREAD, f"algo={name} {EQUAL_WORK}") for name in ("ippo", "mappo", "rmappo")],
-    "wide": [
-        (scenario, f"algo={algo} {settings}".strip())
-        for scenario, settings in [
-            ("mpe/simple_world_comm", ""),
-            (SPREAD, "env.N=30"),
-            (SPREAD, "env.N=30 share=false"),
-            (SPREAD, "num_envs=1"),
-            (SPREAD, "num_envs=4096"),
-            (SPREAD, "env.max_cycles=500"),
-            ("butterfly/cooperative_pong", ""),
-            (MAGENT, ""),
-        ]
-        for algo in ("mappo", "rmaddpg")
-    ],
+HERE = Path(__file__).resolve().parent
+SPREAD, FORAGING = "mpe/simple_spread", "lbforaging:Foraging-8x8-2p-2f-coop-v3"
+CHEETAH = "gymnasium_robotics.envs.multiagent_mujoco.mujoco_multi:parallel_env"
+CHEETAH += " env.scenario=HalfCheetah env.agent_conf=2x3"
+EQUAL_WORK = "num_envs=128 rollout_length=25 epochs=10 minibatches=1"
+JAXMARL = {
+    "ippo": "IPPO/ippo_ff_mpe.py ippo_ff_mpe.yaml",
+    "rmappo": "MAPPO/mappo_rnn_mpe.py mappo_homogenous_rnn_mpe.yaml",
 }
+# The flags of its launch scripts, with W&B off and more frequent logs.
+_TALK = "--scenario_name simple_speaker_listener --num_agents 2 --share_policy"
+_SPREAD, _REPLAY = (
+    "--scenario_name simple_spread --num_agents 3",
+    "--use_reward_normalization --log_interval 500",
+)
+_ROLLOUT = "--n_rollout_threads 128 --num_mini_batch 1 --ppo_epoch 15 --critic_lr 7e-4 --log_interval 1"
+SCRIPTS = {
+    "rmaddpg": ("offpolicy", f"{_TALK} {_REPLAY}"),
+    "rmatd3": ("offpolicy", f"{_SPREAD} {_REPLAY}"),
+    "qmix": ("offpolicy", f"{_SPREAD} {_REPLAY}"),
+    "rmappo": ("onpolicy", f"{_TALK} {_ROLLOUT}"),
+}
+_EVERY_SCRIPT = (
+    "--env_name MPE --num_landmarks 3 --episode_length 25 --lr 7e-4 --num_env_steps 10000000 --use_wandb"
+)
+SIZES = [
+    f"{SPREAD} hidden=[256,256]",
+    f"{SPREAD} hidden=[512,512]",
+    f"{SPREAD} num_envs=1",
+    f"{SPREAD} env.N=30",
+    f"{SPREAD} env.N=30 share=false",
+    "butterfly/cooperative_pong",
+]
+
+Cases = Iterator[tuple[str, list[Command]]]
+"""A title, and the programs that take turns. The ratio is of the first to the second."""
 
 
-def lines_after_first_update(run: Path) -> Iterator[dict]:
-    """Only those that follow an update, so that the span between two holds whole rollouts."""
-    latest = {}
-    for line in read_metrics(run / "metrics.jsonl"):
-        losses = {key: value for key, value in line.items() if key.startswith("train/")}
-        if losses != latest:
-            yield line
-        latest = losses
+def contender(*words: object, python: str = sys.executable, cores: int | None = None) -> Command:
+    return Command([python, "-P", HERE / "contenders.py", *words], cores)
 
 
-def train_rate(scenario: str, settings: str, seconds: float) -> tuple[float, int]:
-    """Steps a second, and the peak resident memory in bytes."""
-    with tempfile.TemporaryDirectory() as folder:
-        assignments = ["steps=1e9", "eval_episodes=0", "log_interval=400", *settings.split()]
-        command = [sys.executable, "-m", "marl_runtime", "train", scenario, "--quiet", "--out", folder]
-        command += [f"--set={assignment}" for assignment in assignments]
-        lines, memory = [], 0
-        with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            while len(lines) < 3 or lines[-1]["seconds"] - lines[1]["seconds"] < seconds:
-                if process.poll() is not None:
-                    sys.exit(f"{scenario} {settings}: {process.stderr.read()}")
-                memory = max(memory, process.memory_info().rss)
-                time.sleep(seconds / 3)
-                lines = list(lines_after_first_update(Path(folder)))
-            process.terminate()
-            process.communicate()
-    return (lines[-1]["step"] - lines[1]["step"]) / (lines[-1]["seconds"] - lines[1]["seconds"]), memory
+def ours(arguments: str, cores: int | None = None) -> Command:
+    return contender("ours", *arguments.split(), cores=cores)
 
 
-def bare_loop_rate(seconds: float) -> float:
-    env, steps, began = simple_spread_v4.parallel_env(), 0, time.perf_counter()
-    while time.perf_counter() - began < seconds:
-        env.reset()
-        while env.agents:
-            env.step(dict.fromkeys(env.agents, 1))
-            steps += 1
-    return steps / (time.perf_counter() - began)
+def peers(options: argparse.Namespace) -> Cases:
+    for algo, baseline in JAXMARL.items() if options.jaxmarl else ():
+        theirs = contender("jaxmarl", options.jaxmarl, *baseline.split(), python=options.jaxmarl_python)
+        yield f"{algo} against JaxMARL", [ours(f"{SPREAD} algo={algo} {EQUAL_WORK}"), theirs]
+    for algo, (package, own) in SCRIPTS.items():
+        if checkout := options.off_policy if package == "offpolicy" else options.on_policy:
+            flags = f"--algorithm_name {algo} {own} {_EVERY_SCRIPT}".split()
+            theirs = contender(
+                "marlbenchmark", checkout / package, *flags, python=options.marlbenchmark_python
+            )
+            script = Command(
+                [sys.executable, HERE.parent / "train/train_mpe.py", *flags, "--results_dir", "."]
+            )
+            yield f"the {algo} script against marlbenchmark", [script, theirs]
 
 
-def benchmarl_rate(seconds: float) -> float:
-    """MAPPO on VMAS's spread, with the work of `EQUAL_WORK`. It is timed after its second batch."""
-    from benchmarl.algorithms import MappoConfig
-    from benchmarl.environments import VmasTask
-    from benchmarl.experiment import Experiment, ExperimentConfig
-    from benchmarl.models import MlpConfig
+def python_envs(options: argparse.Namespace) -> Cases:
+    loops = contender("bare_loops", FORAGING, usable_cores())
+    yield (
+        "mappo on lbforaging against a bare loop on each core",
+        [ours(f"gym:{FORAGING} compiled=false"), loops],
+    )
+    for algo in ("mappo", "masac"):
+        yield f"{algo} on HalfCheetah 2x3", [ours(f"{CHEETAH} algo={algo}")]
 
-    batch, times = 128 * 25, []
-    config, model = ExperimentConfig.get_from_yaml(), MlpConfig.get_from_yaml()
-    config.on_policy_n_envs_per_worker, config.on_policy_n_minibatch_iters = 128, 10
-    config.on_policy_collected_frames_per_batch = config.on_policy_minibatch_size = batch
-    config.max_n_frames, config.max_n_iters = None, 3 + round(3 * seconds)
-    config.evaluation = config.render = config.create_json = config.prefer_continuous_actions = False
-    config.loggers, model.num_cells = [], [64, 64]
-    task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
-    task.config["max_steps"] = 25
-    with tempfile.TemporaryDirectory() as config.save_folder:
-        experiment = Experiment(task, MappoConfig.get_from_yaml(), model, 0, config)
-        experiment._on_batch_collected = lambda data: times.append(time.perf_counter())
-        experiment.run()
-    return batch * (len(times) - 2) / (times[-1] - times[1])
+
+def cores(options: argparse.Namespace) -> Cases:
+    loops = [contender("bare_loops", FORAGING, count) for count in (usable_cores(), 1)]
+    yield "bare loops, all cores against one", loops
+    for algo in ("mappo", "rmappo", "masac", "rmaddpg"):
+        yield f"{algo}, all cores against one", [ours(f"{SPREAD} algo={algo}", count) for count in (None, 1)]
+
+
+def sizes(options: argparse.Namespace) -> Cases:
+    for size in SIZES:
+        for algo in ("mappo", "maddpg"):
+            yield f"{algo} {size}", [ours(f"{size} algo={algo}")]
+
+
+def learners(options: argparse.Namespace) -> Cases:
+    for algo in filter(learns, ALGORITHMS):
+        yield algo, [ours(f"{SPREAD} algo={algo}")]
+
+
+def avx2_only() -> dict[str, str]:
+    """For Numba, torch's own kernels, MKL, oneDNN and XLA."""
+    newer = "avx512", "avx10", "evex", "amx"
+    features = binding.get_host_cpu_features().items()
+    return {
+        "NUMBA_CPU_NAME": "znver3",
+        "NUMBA_CPU_FEATURES": ",".join(
+            "-+"[has and not x.startswith(newer)] + x for x, has in sorted(features)
+        ),
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    }
 
 
 def main() -> None:
+    suites = {suite.__name__: suite for suite in (peers, python_envs, cores, sizes, learners)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("suites", nargs="*", default=list(SUITES))
-    parser.add_argument("--seconds", type=float, default=4)
-    arguments = parser.parse_args()
-    print(
-        f"{bare_loop_rate(arguments.seconds):>10,.0f} steps/s  mpe2's bare loop on spread, with no learning"
-    )
-    for suite in arguments.suites:
-        for scenario, settings in SUITES[suite]:
-            rate, memory = train_rate(scenario, settings, arguments.seconds)
-            print(f"{rate:>10,.0f} steps/s  {memory / 2**20:>6,.0f} MiB  {scenario} {settings}", flush=True)
-    if "peers" in arguments.suites and find_spec("benchmarl"):
-        print(f"{benchmarl_rate(arguments.seconds):>10,.0f} steps/s  BenchMARL's MAPPO on VMAS")
+    parser.add_argument("suites", nargs="+", choices=list(suites))
+    parser.add_argument("--only", default="", metavar="TEXT", help="the cases whose title holds this")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each turn")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--avx2", action="store_true", help="keep both sides from using AVX-512")
+    for name in ("jaxmarl", "off-policy", "on-policy"):
+        parser.add_argument(f"--{name}", type=lambda path: Path(path).resolve(), metavar="DIR")
+    for name in ("jaxmarl", "marlbenchmark"):
+        parser.add_argument(f"--{name}-python", type=os.path.abspath, default=sys.executable, metavar="PATH")
+    options = parser.parse_args()
+    if "peers" in options.suites and not (options.jaxmarl or options.off_policy or options.on_policy):
+        parser.error("peers needs --jaxmarl, --off-policy or --on-policy")
+    os.environ |= avx2_only() if options.avx2 else {}
+    for suite in options.suites:
+        for title, commands in suites[suite](options):
+            if options.only in title:
+                with tempfile.TemporaryDirectory() as folder:
+                    timings = take_turns(commands, folder, options.seconds, options.rounds)
+                sides = [
+                    f"{x.rate:,.0f} steps/s, {x.start_up:.1f} s to start, {x.memory >> 20:,} MiB"
+                    for x in timings
+                ]
+                ratio = [f"{timings[0].rate / other.rate:.2f}x" for other in timings[1:]]
+                print(f"{title}:", " | ".join(sides + ratio), flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 FIRST_CALLS = 40
 """Calls of one kind before it is worth recording. Later attempts wait twice as long each."""
 _FREE_ATTEMPTS = 3
+_SECONDS_PER_CALL = 0.005  # A longer call counts as several.
 _MOST_KINDS = 1000
 _MOST_BYTES = 2**29
 _LEAST_SECONDS_FOR_THREADS = 500e-6
@@ -122,7 +123,9 @@ class Captured(Generic[Result]):
             self._calls[kind] >= FIRST_CALLS << max(self._attempts - _FREE_ATTEMPTS, 0)
         )
         if not is_due or sys.getprofile() is not None or not _ONE_AT_A_TIME.acquire(blocking=False):
-            return self._by_python(layout, tensors)
+            began, result = perf_counter(), self._by_python(layout, tensors)
+            self._calls[kind] += int((perf_counter() - began) / _SECONDS_PER_CALL)
+            return result
         try:
             return self._qualify(kind, layout, tensors)
         finally:
