@@ -9,7 +9,7 @@ marl train mpe/simple_spread --set wrapper=scenarios/set_spread.py:as_tables
 
 import numpy as np
 from gymnasium import spaces
-from mpe2 import simple_spread_v3
+from mpe2 import simple_spread_v4
 from pettingzoo.utils import BaseParallelWrapper
 
 from marl_runtime.envs.entities import EntityTable
@@ -46,7 +46,7 @@ class SetSpread(BaseParallelWrapper):
 
 
 def make(**options):
-    return SetSpread(simple_spread_v3.parallel_env(**options))
+    return SetSpread(simple_spread_v4.parallel_env(**options))
 
 
 def as_tables(env):

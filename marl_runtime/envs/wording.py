@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gymnasium import Space, spaces
 
 from marl_runtime.envs.contract import AgentID
+from marl_runtime.envs.entities import EntityTable, PaddedSequence
 
 
 def name_agents(agents: Sequence[AgentID], most: int = 4) -> str:
@@ -19,9 +20,12 @@ def name_stem(agent: AgentID) -> str:
 
 def brief_space(space: Space) -> str:
     """A space in one line: a Box's own text lists every bound."""
+    if isinstance(space, PaddedSequence):
+        return f"Sequence({brief_space(space.entity)}, up to {space.rows})"
     if isinstance(space, spaces.Box):
         limits = f"{space.low.min():g}, {space.high.max():g}, " if space.low.size else ""
-        return f"Box({limits}{space.shape}, {space.dtype})"
+        kind = "EntityTable" if isinstance(space, EntityTable) else "Box"
+        return f"{kind}({limits}{space.shape}, {space.dtype})"
     if isinstance(space, spaces.Dict):
         return f"Dict({', '.join(f'{key}: {brief_space(inner)}' for key, inner in space.spaces.items())})"
     if isinstance(space, spaces.Tuple):

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 from marl_runtime.config.layers import agent_rules, anchored, validated
 from marl_runtime.config.resolving import matching_agents
 from marl_runtime.envs.contract import AgentID, EnvSpec
-from marl_runtime.envs.wording import name_agents, name_stem
+from marl_runtime.envs.wording import name_agents
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.group import Group
 from marl_runtime.learners.registry import find_algorithm
 from marl_runtime.learners.settings import AgentSettings
 from marl_runtime.learners.team import Team
 from marl_runtime.training.building import build_team
+from marl_runtime.training.newcomers import kin_of, tells_apart
 
 AgentTables: TypeAlias = Mapping[str, Mapping[str, Any]]
 """Settings by an agent's name or a glob, as under `agents` in a config."""
@@ -61,9 +62,8 @@ class Lineup:
             return role
         if agent in self._roles:
             raise UsageError(f"In source_agent of {agent!r}: {unknown_name('agent', role, saved.agents)}")
-        kin = [x for x in saved.groups if any(name_stem(each) == name_stem(agent) for each in x.agents)]
-        candidates = kin or saved.groups
-        if len(candidates) == 1 and not _tells_apart(candidates[0]):
+        candidates = kin_of(agent, saved) or saved.groups
+        if len(candidates) == 1 and not tells_apart(candidates[0]):
             return str(candidates[0].agents[0])
         raise self._no_policy(agent, candidates)
 
@@ -79,10 +79,6 @@ class Lineup:
             f"{reason}. Let it play as one of them with --set agents.{agent}.source_agent={trained[0]}, "
             f"give it a stand-in with --set agents.{agent}.algo=random, or train with {cure}."
         )
-
-
-def _tells_apart(group: Group) -> bool:
-    return group.has_policy and bool(group.policy.inputs.ids) and group.policy.source.agents > 1
 
 
 def _stand_in_settings(agent: AgentID, written: dict[str, Any], load: Callable[[str], Team]) -> AgentSettings:

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from marl_runtime.capture import afterwards, assumed, varying
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Step
+from marl_runtime.envs.entities import has_sets
 from marl_runtime.envs.trees import Tree
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.group import Group
 from marl_runtime.learners.optimiser import Optimiser
 from marl_runtime.learners.settings import AgentSettings, LearningSettings, Scheduled
 from marl_runtime.networks.action_head import HeadKind
+from marl_runtime.networks.set_encoders import is_set_encoder
 from marl_runtime.networks.team_models.base import is_autoregressive, team_model_class
 
 
@@ -73,6 +75,12 @@ class Learner(ABC):
             raise UsageError(f"model = {model!r} needs simultaneous actions, but {spec.name} is turn-based.")
         if is_autoregressive(model) and not cls.AUTOREGRESSIVE:
             raise UsageError(f"model = {model!r} has its agents act one after another. Use mat or mappo.")
+        encoder = getattr(settings, "encoder", "")
+        if encoder and is_set_encoder(encoder) and not any(map(has_sets, spec.observation_spaces.values())):
+            raise UsageError(
+                f"encoder = {encoder!r} reads sets of entities, but no agent of {spec.name} observes one. "
+                "Declare a set as a Sequence of Boxes or as an EntityTable; docs/entities.md shows how."
+            )
         if getattr(settings, "neighbours", "") and not team_model_class(model):
             raise UsageError("neighbours limits the messages of a team model. Set model = 'attention'.")
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from marl_runtime.buffers.frames import FrameReader
 from marl_runtime.envs.contract import AgentID, Frame, Step
+from marl_runtime.envs.entities import as_given
 from marl_runtime.envs.sampling import random_actions
 from marl_runtime.envs.trees import Tree, leaves, map_tree, nest
 from marl_runtime.errors import UsageError
@@ -106,7 +107,8 @@ class ScriptedPlayer(Player):
         # Kept as floats, so that the env's check sees 1.5 where a whole number is due.
         batch = map_tree(lambda x: x.astype(float), create_empty_array(space, self.context.num_envs))
         for env in np.flatnonzero(frame.acting[agent]):
-            action = self._function(map_tree(lambda x: x.copy(), map_tree(itemgetter(env), frame.obs[agent])))
+            obs = map_tree(lambda x: x.copy(), map_tree(itemgetter(env), frame.obs[agent]))
+            action = self._function(as_given(self.context.spec.observation_spaces[agent], obs))
             for rows, given in zip(leaves(space, batch), leaves(space, action), strict=True):
                 if given is None or np.shape(given) != rows.shape[1:]:
                     raise UsageError(

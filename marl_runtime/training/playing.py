@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from marl_runtime.envs.validation import check_whole_number
 from marl_runtime.errors import unknown_name
 from marl_runtime.learners.base import Context
 from marl_runtime.learners.fixed import Player, PolicyPlayer
+from marl_runtime.learners.group import Group
 from marl_runtime.learners.team import Team, make_player
 from marl_runtime.references.holding import holding_code
 from marl_runtime.runs.folder import RunFolder
 from marl_runtime.runs.saved_team import env_agents, load_team, masked_agents
+from marl_runtime.training.newcomers import kin_of, tells_apart
 from marl_runtime.training.plain_frames import PlainFrames
 
 
@@ -29,16 +32,11 @@ class PlayingTeam:
         self, team: Team, env_agents: Sequence[str], masked_agents: frozenset[str], seed: int | None
     ) -> None:
         """With no `seed`, sampled actions come from torch's global stream."""
-        self.agents = team.agents
         self.greedy = team.is_greedy
         self._stream = None if seed is None else torch.Generator().manual_seed(seed).get_state()
-        self._team, self._frames = team, PlainFrames(team, env_agents, masked_agents, any_length=True)
-        groups = {agent: team.group_of(agent) for agent in self.agents}
-        # Agents that can act apart do, so that one's turn costs nothing for the others.
-        casts = [x for x in team.linked() if x[0].team_model]
-        casts += [[group.only([agent])] for agent, group in groups.items() if not group.team_model]
-        players = [make_player(cast, Context(self._frames.spec, 1)) for cast in casts]
-        self._players: dict[AgentID, Player] = {agent: x for x in players for agent in x.agents}
+        self._env_agents, self._masked_agents = list(env_agents), set(masked_agents)
+        self._players: dict[AgentID, Player] = {}
+        self._seat(team)
 
     def reset(self, agent: AgentID | None = None) -> None:
         """Forget the episode: call it after the env's `reset`, or for one agent when that one ends."""
@@ -51,6 +49,7 @@ class PlayingTeam:
         self, observations: Mapping[AgentID, Any], infos: Mapping[AgentID, Any] | None = None
     ) -> dict[AgentID, Any]:
         """An action for each agent in `observations`. `infos` is needed only if it holds the action masks."""
+        self._admit(observations)
         known, batches = self._frames.known(observations), dict[AgentID, Tree]()
         with self._own_stream():
             for player, frame in self._by_player(observations, infos):
@@ -65,6 +64,7 @@ class PlayingTeam:
 
         They are those of the next `act`. No hidden state moves on.
         """
+        self._admit(observations)
         found: dict[AgentID, Any] = {}
         for player, frame in self._by_player(observations, infos):
             if isinstance(player, PolicyPlayer):
@@ -76,6 +76,34 @@ class PlayingTeam:
         if str(agent) not in self._players:
             raise unknown_name("agent", agent, self.agents)
         return self._team.group_of(str(agent)).policy
+
+    def _seat(self, team: Team) -> None:
+        """Make players for the agents that have none."""
+        self._team, self.agents = team, team.agents
+        self._frames = PlainFrames(team, self._env_agents, frozenset(self._masked_agents), any_length=True)
+        # Agents that can act apart do, so that one's turn costs nothing for the others.
+        casts = [x for x in team.linked() if x[0].team_model]
+        casts += [
+            [group.only([agent])] for group in team.groups if not group.team_model for agent in group.agents
+        ]
+        for cast in casts:
+            if any(agent not in self._players for group in cast for agent in group.agents):
+                player = make_player(cast, Context(self._frames.spec, 1))
+                self._players |= dict.fromkeys(player.agents, player)
+
+    def _admit(self, observations: Mapping[AgentID, Any]) -> None:
+        """An agent that the run did not have takes its namesakes' policy, unless that tells them apart."""
+        team = self._team
+        for name in (name for name in map(str, observations) if name not in self._players):
+            kin = kin_of(name, team)
+            if len(kin) == 1 and not tells_apart(group := kin[0]) and not _has_neighbours(group):
+                like = group.agents[0]
+                grown = replace(group.only([*group.agents, like]), agents=(*group.agents, name))
+                team = Team([grown if each is group else each for each in team.groups])
+                self._env_agents.append(name)
+                self._masked_agents |= {name} if like in self._masked_agents else set()
+        if team is not self._team:
+            self._seat(team)
 
     def _by_player(
         self, observations: Mapping[AgentID, Any], infos: Mapping[AgentID, Any] | None
@@ -100,6 +128,11 @@ class PlayingTeam:
         finally:
             self._stream = torch.get_rng_state()
             torch.set_rng_state(callers)
+
+
+def _has_neighbours(group: Group) -> bool:
+    """Their flags are as many as the agents were."""
+    return group.has_policy and bool(group.policy.settings.neighbours)
 
 
 def _single(space: Space, batch: Tree) -> Any:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -6,14 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from marl_runtime import load_policy, resume
+from marl_runtime import load_policy, make_vec_env, resume
 from marl_runtime.envs.entities import EntityTable, PaddedSequence
 from marl_runtime.envs.wrappers import FrameStack
 from marl_runtime.errors import UsageError
+from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.experiments.exporting import export_run
 from marl_runtime.extend import SetEncoder, Settings
 from marl_runtime.networks.encoders import make_encoder
 from marl_runtime.networks.registry import network_settings
+from marl_runtime.references.loading import load_reference
 from tests.entity_envs import Basket
 from tests.training.runs import OFF_POLICY, ON_POLICY, learned_by, lines_of, short_run
 from tests.training.test_resume import stopped_run
@@ -70,7 +74,9 @@ def share_right(team, env):
 
 
 def test_a_policy_learns_from_sets_and_plays_longer_ones(trained):
-    assert share_right(load_policy(trained, greedy=True), Basket(most=9, stack=True)) > 0.9
+    assert share_right(load_policy(trained, greedy=True), Basket(agents=4, most=9, stack=True)) > 0.9
+    scores = evaluate_run(trained, episodes=10, env_options={"agents": 3, "most": 9, "limit": 9})
+    assert scores.means["eval/return/agent_2"] > 4.5
 
 
 def test_another_run_takes_the_policy_with_longer_sets_and_keys_in_another_order(trained, tmp_path):
@@ -114,8 +120,33 @@ def test_a_run_on_sets_resumes_exactly(tmp_path, chosen):
 
 def test_a_team_model_plays_sets_of_unequal_lengths(tmp_path):
     team = load_policy(short_run(tmp_path / "run", Basket, model="attention", env={"limit": 4}, steps=40))
-    obs = {f"agent_{i}": {"items": np.ones((count, 2)), "time": 0} for i, count in enumerate((0, 9))}
+    obs = {f"agent_{i}": {"items": np.ones((count, 2)), "time": 0} for i, count in enumerate((0, 9, 2))}
     assert team.act(obs).keys() == obs.keys()
+
+
+def says_if_any_is_large(obs):
+    return int(any(first > 8 for first, _ in obs["items"]))
+
+
+def test_a_scripted_agent_is_given_the_sequence_and_not_its_table(tmp_path):
+    agents = {"agent_0": {"algo": "scripted", "function": says_if_any_is_large}}
+    assert lines_of(short_run(tmp_path / "run", Basket, steps=40, agents=agents))[-1]["return/agent_0"] == 5
+
+
+def test_a_set_encoder_is_refused_where_there_is_no_set(tmp_path):
+    with pytest.raises(UsageError, match="reads sets of entities, but no agent of mpe/simple_speaker"):
+        short_run(tmp_path / "run", encoder="attention")
+
+
+def test_both_forms_of_the_example_give_the_same_sets():
+    example = Path(__file__).parents[2] / "scenarios/set_spread.py"
+    plain = make_vec_env(f"{example}:make", env_kwargs={"N": 4})
+    tables = load_reference(f"{example}:as_tables")(
+        make_vec_env("mpe/simple_spread", compiled=False, env_kwargs={"N": 4})
+    )
+    np.testing.assert_equal(plain.reset(seed=0)[0], tables.reset(seed=0)[0])
+    obs = plain.step(dict.fromkeys(plain.possible_agents, np.ones(1))).current.obs["agent_0"]
+    assert [obs[key][0, :, -1].sum() for key in ("landmarks", "others")] == [4, 3]
 
 
 class Summed(SetEncoder):
