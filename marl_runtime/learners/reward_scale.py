@@ -132,6 +132,13 @@ class RewardScaler:
             centres[_BY_VALUE], std, low, high
         )
 
+    def take_statistics(self, other: "RewardScaler") -> bool:
+        """Go on from the scale of another run's rewards. False if that run pooled its columns otherwise."""
+        if self._normalize and np.array_equal(self._pools, other._pools):
+            self._sums[:], self._spans[:] = other._sums, other._spans
+            return True
+        return not self._normalize
+
     def state_dict(self) -> list[np.ndarray]:
         return [self._sums, self._ages, self._spans]
 

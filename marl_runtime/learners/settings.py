@@ -91,7 +91,7 @@ class LearningSettings(NetworkSettings, AgentSettings):
     """`"auto"`: agents with equal spaces and settings share a policy. `true` insists that the agents of this
     table do, `false` gives each its own, and any other name makes one policy of the agents that bear it."""
     init_from: str = ""
-    """A run folder whose last policy gives the starting weights."""
+    """A run folder whose last policy gives the starting weights, with its critic or mixer if that fits."""
     source_agent: Label = ""
     """Which agent of that run, if not the one with the same name."""
     lr: Scheduled = 1e-3
@@ -165,6 +165,9 @@ class PPOSettings(CriticSettings, LearningSettings):
     """The standard deviations of Box actions learn at this many times `lr`."""
     value_clip: Annotated[Rate, LEARNER_WIDE] = 0.0
     """How far a value may move in one update before it stops paying; 0 turns that off."""
+    popart: Annotated[bool, LEARNER_WIDE] = False
+    """Whenever the statistics of `normalize_values` change, rescale the critic's last layer so that its
+    predictions do not. Not for a `critic` of your own, unless it is a team model."""
     value_coef: Annotated[Scheduled, LEARNER_WIDE] = 1.0
     """Scale of the critic's loss."""
 

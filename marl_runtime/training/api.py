@@ -56,6 +56,8 @@ from marl_runtime.training.display import Display, Printer
 from marl_runtime.training.key_order import in_key_order
 from marl_runtime.training.process import keep_freed_memory, torch_threads
 from marl_runtime.training.run import Run
+from marl_runtime.training.saved_learners import load_learners
+from marl_runtime.training.starting_critics import copy_critics
 from marl_runtime.training.streams import own_streams
 
 Folder = str | os.PathLike[str]
@@ -245,6 +247,8 @@ def _built(
         team = build_team(plan.agents, env.spec, resumed, load)
         callbacks = build_callbacks(plan.run) + ([printer] if printer else [])
         with closing(Run(plan, env, env_seed, team, callbacks)) as run:
+            if not resumed:
+                copy_critics(run.learners, cache(partial(load_learners, trust=trust)))
             if printer:
                 printer.show_plan(run)
             yield run, CodeRecord.of(code, named_code(config))

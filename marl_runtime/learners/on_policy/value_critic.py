@@ -14,6 +14,7 @@ from marl_runtime.learners.losses import Loss
 from marl_runtime.learners.on_policy.batches import CriticBatch
 from marl_runtime.learners.on_policy.credit import Credit
 from marl_runtime.learners.on_policy.minibatch_sgd import SGDTask, shard_size
+from marl_runtime.learners.on_policy.popart import output_layer, update_preserving
 from marl_runtime.learners.settings import PPOSettings
 from marl_runtime.networks.critics import ValueNetwork
 from marl_runtime.networks.recurrent import History
@@ -36,7 +37,9 @@ class ValueCritic:
     def __init__(self, plan: CriticPlan, settings: PPOSettings, learner: "PPO") -> None:
         self.plan, self._settings, self._learner, context = plan, settings, learner, learner.context
         self.network = ValueNetwork(plan.make_inputs(), plan.served, plan.network)
-        self.scale = RunningMeanStd(plan.outputs).to(context.device)
+        self._rescaled = output_layer(self.network, settings) if settings.popart else None
+        width = plan.outputs if self._rescaled is None else self._rescaled.out_features
+        self.scale = RunningMeanStd(width).to(context.device)
         self._optimiser = learner.make_optimiser(self.network, settings, plan.lr)
         shape = context.num_envs, self.network.inputs.rows, self.network.core.hidden_state_width
         self.hidden_state = torch.zeros(shape, device=context.device)
@@ -72,7 +75,10 @@ class ValueCritic:
 
         targets = advantages + values
         if settings.normalize_values:
-            self.scale.update(targets, credit.loss_mask)
+            if self._rescaled is None:
+                self.scale.update(targets, credit.loss_mask)
+            else:
+                outputs = update_preserving(self.scale, self._rescaled, targets, credit.loss_mask, outputs)
             targets = self.scale.standardise(targets)
         length = rollout.chunk_length if plan.network.recurrent else 1
         data = CriticBatch(sources, starts[:0], keep, outputs, targets, credit.loss_mask)
