@@ -29,9 +29,17 @@ CONTEXTS = {
         "masac --use_soft_update",
         "mqmix",
     ],
-    "on": ["rmappo --use_eval", "happo --use_recurrent_policy", "mappo", "ippo"],
+    "on": [
+        "rmappo --use_eval",
+        "happo --use_recurrent_policy",
+        "mappo",
+        "ippo",
+        "hatrpo",
+        "mat",
+        "mat --dec_actor",
+    ],
 }
-OTHER_VALUES = {"scenario_name": "simple_reference", "num_random_episodes": "99"}
+OTHER_VALUES = {"scenario_name": "simple_reference", "num_random_episodes": "99", "n_head": "2"}
 
 
 def with_fate(*fates):
@@ -148,8 +156,7 @@ def test_prefixes_are_resolved_within_the_family(tmp_path, capsys):
     [
         ("", "--algorithm_name is needed"),
         ("--algorithm_name rmadpg", "Did you mean 'rmaddpg'"),
-        ("--algorithm_name hatrpo", "hatrpo is refused"),
-        ("--algorithm_name mat_dec", "mat_dec is refused"),
+        ("--algorithm_name mat --n_head 3", "--n_head 3 must divide --n_embd 64"),
         ("--algorithm_name qmix --use_wandb=False", "--use_wandb"),
         ("--algorithm_name qmix --lr", "--lr"),
         ("--algorithm_name qmix --lr nan", "--lr"),

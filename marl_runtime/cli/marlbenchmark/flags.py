@@ -6,9 +6,10 @@ from typing import Any
 # Their algorithm names, and ours. Where the names differ, theirs is recurrent and ours says so.
 OVER_EPISODES = {"rmaddpg": "rmaddpg", "rmatd3": "rmatd3", "rmasac": "rmasac", "qmix": "rqmix", "vdn": "rvdn"}
 OVER_STEPS = {"maddpg": "maddpg", "matd3": "matd3", "masac": "masac", "mqmix": "qmix", "mvdn": "vdn"}
-ON_POLICY = {"mappo": "mappo", "rmappo": "rmappo", "ippo": "rippo", "happo": "rhappo"}
+TRANSFORMERS = {"mat": "mat", "mat_dec": "mat_dec"}
+ON_POLICY = {"mappo": "mappo", "rmappo": "rmappo", "ippo": "rippo", "happo": "rhappo", "hatrpo": "hatrpo"}
+ON_POLICY |= TRANSFORMERS
 OUR_NAMES = OVER_EPISODES | OVER_STEPS | ON_POLICY
-MISSING_ALGORITHMS = ("hatrpo", "mat", "mat_dec")
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,12 @@ _BOTH = {
     "seed": Flag(1, "decides everything that is random", 0),
     "cuda": Flag(True, "stay on the CPU even if there is a GPU"),
     "cuda_deterministic": Flag(True, "let cuDNN choose kernels that do not repeat exactly"),
-    "n_training_threads": Flag(1, "threads that share a PPO update"),
+    "n_training_threads": Flag(1, "threads that share an update; all cores unless it is typed"),
     "use_wandb": Flag(True, "turn W&B OFF"),
     "user_name": Flag(None, "the W&B entity, if not your default one"),
-    "model_dir": Flag(None, "a run folder, or its models/, whose policies give the starting weights"),
+    "model_dir": Flag(
+        None, "a run folder, or its models/, whose policies and critics give the starting weights"
+    ),
     "share_policy": Flag(True, "turn sharing OFF: each agent gets its own policy"),
     "hidden_size": Flag(64, "width of the hidden layers and the GRU"),
     "layer_N": Flag(1, "hidden layers after the first", 0),
@@ -134,12 +137,21 @@ ON_POLICY_FLAGS = _BOTH | {
     "value_loss_coef": Flag(1.0, "scale of the critic's loss"),
     "use_huber_loss": Flag(True, "use half the squared error INSTEAD of the Huber loss"),
     "use_valuenorm": Flag(True, "turn the standardising of value targets OFF"),
+    "use_popart": Flag(False, "standardise them with PopArt, which keeps the critic's predictions"),
     "use_gae": Flag(True, "use discounted returns INSTEAD of GAE"),
     "gae_lambda": Flag(0.95, "GAE's lambda"),
     "use_centralized_V": Flag(True, "let the critic read ONLY its own agent's observation"),
     "use_recurrent_policy": Flag(True, "REMOVE the GRU from ippo and happo"),
     "use_naive_recurrent_policy": Flag(False, "with the flag above: keep it, and train on whole rollouts"),
     "data_chunk_length": Flag(10, "the most steps that a GRU is trained through"),
+    "kl_threshold": Flag(0.01, "the largest KL divergence of a HATRPO update"),
+    "ls_step": Flag(10, "tries in its line search"),
+    "accept_ratio": Flag(0.5, "the least share of the predicted gain that it accepts"),
+    "n_block": Flag(1, "MAT's attention blocks"),
+    "n_embd": Flag(64, "width of MAT's layers"),
+    "n_head": Flag(1, "MAT's attention heads"),
+    "dec_actor": Flag(False, "give mat a plain actor for each agent INSTEAD of its decoder"),
+    "share_actor": Flag(False, "with the flag above: one actor for all, which is mat_dec"),
     "use_eval": Flag(False, "turn evaluation on"),
     "eval_interval": Flag(25, "updates between evaluations"),
     "n_eval_rollout_threads": Flag(1, "greedy episodes in an evaluation"),
@@ -149,10 +161,5 @@ ON_POLICY_FLAGS = _BOTH | {
     **_idle(n_render_rollout_threads=1, eval_episodes=32, use_stacked_frames=False),
     **_idle(use_proper_time_limits=False, use_value_active_masks=True, use_policy_active_masks=True),
     **_idle(train_maps=[], eval_maps=[]),
-    **_refused(
-        "there is no PopArt head; without --use_valuenorm, targets are standardised", use_popart=False
-    ),
-    **_refused("HATRPO is not implemented", kl_threshold=0.01, ls_step=10, accept_ratio=0.5),
-    **_refused("MAT is not implemented", n_block=1, n_embd=64, n_head=1),
-    **_refused("MAT is not implemented", encode_state=False, dec_actor=False, share_actor=False),
+    **_refused("in marlbenchmark it gave MAT zeros in place of every observation", encode_state=False),
 }

@@ -8,7 +8,7 @@ from marl_runtime.experiments.outputs import file_name
 from marl_runtime.runs.folder import RunFolder
 
 _MODELS = "models"
-_OLD_WEIGHTS = ("actor*.pt", "policy_*/actor.pt", "policy_*/q_network.pt")
+_OLD_WEIGHTS = ("actor*.pt", "transformer_*.pt", "policy_*/actor.pt", "policy_*/q_network.pt")
 
 
 def check_labels(flags: Flags) -> None:
@@ -50,7 +50,7 @@ def run_of_models(model_dir: str) -> Path:
     """The run folder that `--model_dir` names, itself or by its weights' folder."""
     path = Path(model_dir).expanduser().resolve()
     for folder in (path, path / _MODELS):
-        if any(any(folder.glob(pattern)) for pattern in _OLD_WEIGHTS):
+        if any(folder.match(pattern) or any(folder.glob(pattern)) for pattern in _OLD_WEIGHTS):
             raise UsageError(
                 f"--model_dir {model_dir} holds weights saved by marlbenchmark itself. They do not fit these "
                 "networks, so train again with this command and name that run."

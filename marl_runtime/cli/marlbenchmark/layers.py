@@ -15,6 +15,7 @@ from marl_runtime.config.resolving import matching_agents
 from marl_runtime.envs.contract import EnvSpec
 from marl_runtime.errors import UsageError
 from marl_runtime.learners.registry import algorithm_name, built_in_settings, find_algorithm
+from marl_runtime.networks.registry import with_parts
 
 Layer = dict[str, Any]
 # The command itself acts on these, so no setting comes from them.
@@ -93,7 +94,8 @@ def _flag_layers(recipe: Recipe, algorithms: Mapping[str, str]) -> tuple[Layer, 
 
 
 def _has(algorithm: str, key: str) -> bool:
-    return key in find_algorithm(algorithm).settings.model_fields
+    found = find_algorithm(algorithm)
+    return key in with_parts(found.settings, found.defaults).model_fields
 
 
 def _check_agent_count(recipe: Recipe, spec: EnvSpec) -> None:

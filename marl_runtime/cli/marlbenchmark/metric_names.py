@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from marl_runtime.cli.marlbenchmark.flags import TRANSFORMERS
 from marl_runtime.cli.marlbenchmark.folders import scenario_label
 from marl_runtime.cli.marlbenchmark.parsing import Flags
 from marl_runtime.runs.metrics import Record
@@ -25,17 +26,22 @@ _PPO = {
     "critic_grad_norm": "critic_grad_norm",
     "ratio": "ratio",
 }
+_TRUST_REGION = {ours: old for ours, old in _PPO.items() if not ours.startswith("policy_")}
+_TRUST_REGION |= {"kl": "kl", "improvement": "loss_improve", "expected_improvement": "expected_improve"}
 _OF_SQUARED_ERROR = ("critic_loss", "critic_grad_norm", "loss", "grad_norm")
 
 
 def old_scalars(flags: Flags, run: Run, record: Record) -> Scalars:
     if not flags.on_policy:
         return _returns(record, "mean") | _off_policy(run, record)
-    if _shares_one_policy(run):
-        return _returns(record, "mean") | _learned(record, run.team.groups[0].name, _PPO)
+    names = _TRUST_REGION if flags.algorithm_name == "hatrpo" else _PPO
+    if _logs_as_one(flags, run):
+        learned = [_learned(record, group.name, names) for group in run.team.groups]
+        by_name = {name: [own[name] for own in learned if name in own] for name in names.values()}
+        return _returns(record, "mean") | {name: fmean(each) for name, each in by_name.items() if each}
     scalars: Scalars = {}
     for index, agent in enumerate(run.env.spec.agents):
-        own = _returns(record, str(agent)) | _learned(record, run.team.group_of(agent).name, _PPO)
+        own = _returns(record, str(agent)) | _learned(record, run.team.group_of(agent).name, names)
         scalars |= {f"agent{index}/{key}": value for key, value in own.items()}
     return scalars
 
@@ -63,7 +69,7 @@ def console_lines(flags: Flags, run: Run, record: Record) -> list[str]:
     if "return/mean" in record:
         lines.append(f"average episode rewards is {record['return/mean']}")
     if "eval/return/mean" in record:
-        whose = {"": "mean"} if _shares_one_policy(run) else dict(enumerate(run.env.spec.agents))
+        whose = {"": "mean"} if _logs_as_one(flags, run) else dict(enumerate(run.env.spec.agents))
         lines += [
             f"eval average episode rewards of agent{index}: {record[f'eval/return/{agent}']}"
             for index, agent in whose.items()
@@ -71,8 +77,8 @@ def console_lines(flags: Flags, run: Run, record: Record) -> list[str]:
     return lines
 
 
-def _shares_one_policy(run: Run) -> bool:
-    return len(run.team.groups) == 1
+def _logs_as_one(flags: Flags, run: Run) -> bool:
+    return len(run.team.groups) == 1 or flags.algorithm_name in TRANSFORMERS
 
 
 def _returns(record: Record, whose: str) -> Scalars:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from marl_runtime.cli.errors import clean_arguments
 from marl_runtime.cli.marlbenchmark.flags import (
-    MISSING_ALGORITHMS,
     OFF_POLICY_FLAGS,
     ON_POLICY,
     ON_POLICY_FLAGS,
@@ -126,12 +125,11 @@ def _named_algorithm(words: Sequence[str]) -> str | None:
     written = value_of("algorithm_name", words)
     if written is None:
         return None
-    name = written.strip().lower().replace("-", "")
-    if name in MISSING_ALGORITHMS:
-        raise UsageError(f"--algorithm_name {name} is refused: neither HATRPO nor MAT is implemented.")
-    if name not in OUR_NAMES:
+    names = {known.replace("_", ""): known for known in OUR_NAMES}
+    name = written.strip().lower().replace("-", "").replace("_", "")
+    if name not in names:
         raise unknown_name("algorithm", written, OUR_NAMES)
-    return name
+    return names[name]
 
 
 def flag_parser(table: Mapping[str, Flag], *parents: ArgumentParser) -> Parser:

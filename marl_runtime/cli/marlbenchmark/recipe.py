@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from marl_runtime.cli.marlbenchmark.flags import OUR_NAMES, OVER_EPISODES
+from marl_runtime.cli.marlbenchmark.flags import OUR_NAMES, OVER_EPISODES, TRANSFORMERS
 from marl_runtime.cli.marlbenchmark.parsing import Flags, warn
 from marl_runtime.errors import UsageError
 
@@ -47,12 +47,18 @@ class Recipe:
 def add_training(recipe: Recipe, num_envs: int, time_limit: int | None) -> None:
     """Everything but the task. `num_envs` and `time_limit` are the run's own, whoever set them."""
     recipe.fix(algo=OUR_NAMES[recipe.flags.algorithm_name])
-    recipe.copy(seed="seed", threads="n_training_threads")
+    recipe.copy(seed="seed")
+    if "n_training_threads" in recipe.flags.typed:  # Results do not depend on it, so all cores may help.
+        recipe.copy(threads="n_training_threads")
     recipe.copy(lr="lr", adam_eps="opti_eps", gamma="gamma", max_grad_norm="max_grad_norm")
     recipe.switch("huber_delta", "use_huber_loss", "huber_delta", 0.0)
     recipe.fix(preset="paper", bootstrap_time_limits=True)
     recipe.put("share", "auto" if recipe.flags.share_policy else False, "share_policy")
-    _network(recipe)
+    if recipe.flags.algorithm_name in TRANSFORMERS:
+        _transformer(recipe)
+    else:
+        _network(recipe)
+    recipe.fix(layer_norm=True, rnn_skip=False, normalize_obs=False, agent_id=False)
     if recipe.flags.on_policy:
         _on_policy_schedule(recipe, num_envs)
         _ppo(recipe)
@@ -74,11 +80,29 @@ def _network(recipe: Recipe) -> None:
     recipe.put("activation", "relu" if flags.use_ReLU else "tanh", "use_ReLU")
     recipe.put("init", "orthogonal" if flags.use_orthogonal else "xavier", "use_orthogonal")
     recipe.copy(input_norm="use_feature_normalization", output_gain="gain")
-    recipe.fix(layer_norm=True, rnn_skip=False, normalize_obs=False, agent_id=False)
+
+
+def _transformer(recipe: Recipe) -> None:
+    """MAT's layers have their own flags, and take no notice of the others'."""
+    flags = recipe.flags
+    has_actors = flags.algorithm_name == "mat_dec" or flags.dec_actor
+    if flags.n_embd % flags.n_head:
+        raise UsageError(f"--n_head {flags.n_head} must divide --n_embd {flags.n_embd}.")
+    recipe.put("hidden", [flags.n_embd] * (1 + has_actors), "n_embd", "dec_actor")
+    recipe.put("critic_hidden", [flags.n_embd], "n_embd")
+    recipe.copy(attention_blocks="n_block", attention_heads="n_head")
+    recipe.fix(activation="gelu", init="orthogonal", input_norm=True, output_gain=0.01)
+    if has_actors:
+        recipe.fix(algo="mat_dec")
+        is_shared = flags.share_policy and (flags.algorithm_name == "mat_dec" or flags.share_actor)
+        recipe.put("share", "auto" if is_shared else False, "share_policy", "share_actor")
 
 
 def _critic(recipe: Recipe) -> None:
-    recipe.fix(critic_input="joined", critic_hidden="auto", critic_lr="auto", share_critic=False)
+    is_transformer = recipe.flags.algorithm_name in TRANSFORMERS
+    recipe.fix(critic_input="joined", critic_lr="auto", share_critic=is_transformer)
+    if not is_transformer:
+        recipe.fix(critic_hidden="auto")
     recipe.copy(weight_decay="weight_decay")
 
 
@@ -110,27 +134,50 @@ def _on_policy_schedule(recipe: Recipe, num_envs: int) -> None:
 def _ppo(recipe: Recipe) -> None:
     flags, name = recipe.flags, recipe.flags.algorithm_name
     _critic(recipe)
-    recipe.copy(critic_lr="critic_lr", lr_decay="use_linear_lr_decay", normalize_values="use_valuenorm")
-    recipe.fix(entropy_decay=False)
+    recipe.copy(lr_decay="use_linear_lr_decay", popart="use_popart")
+    recipe.put("normalize_values", flags.use_valuenorm or flags.use_popart, "use_valuenorm")
+    recipe.fix(entropy_decay=False, magnet_coef=0.0, magnet_tau=0.05)
     recipe.copy(epochs="ppo_epoch", minibatches="num_mini_batch", clip="clip_param")
     recipe.copy(entropy_coef="entropy_coef", value_coef="value_loss_coef")
     recipe.switch("max_grad_norm", "use_max_grad_norm", "max_grad_norm", 0.0)
     recipe.switch("value_clip", "use_clipped_value_loss", "clip_param", 0.0)
     recipe.switch("gae_lambda", "use_gae", "gae_lambda", 1.0)
+    if name in TRANSFORMERS:
+        recipe.fix(rnn="none", chunk_length=flags.table["data_chunk_length"].default)
+        return
+    recipe.copy(critic_lr="critic_lr")
     if name == "ippo":
         recipe.fix(critic_input="own")
     else:
         recipe.put("critic_input", "joined" if flags.use_centralized_V else "own", "use_centralized_V")
-    if name == "happo":
+    if name in ("happo", "hatrpo"):
         recipe.put("share", False, "share_policy")
+    if name == "hatrpo":
+        _trust_region(recipe)
 
-    if name in ("mappo", "rmappo") or flags.use_recurrent_policy:
-        recipe.fix(rnn="none" if name == "mappo" else "gru")
-        recipe.copy(name != "mappo", chunk_length="data_chunk_length")
+    is_feed_forward = name in ("mappo", "hatrpo")
+    if is_feed_forward or name == "rmappo" or flags.use_recurrent_policy:
+        recipe.fix(rnn="none" if is_feed_forward else "gru")
+        recipe.copy(not is_feed_forward, chunk_length="data_chunk_length")
     else:
         switches = "use_recurrent_policy", "use_naive_recurrent_policy"
         recipe.put("rnn", "gru" if flags.use_naive_recurrent_policy else "none", *switches)
         recipe.fix(chunk_length=flags.episode_length)
+
+
+def _trust_region(recipe: Recipe) -> None:
+    """There is one pass over a rollout, with no entropy bonus, and only the critic has a step size."""
+    flags = recipe.flags
+    recipe.copy(False, lr="lr", clip="clip_param")
+    recipe.fix(epochs=1, entropy_coef=0.0, cg_iterations=10, cg_damping=0.1)
+    recipe.copy(line_search_steps="ls_step", accept_ratio="accept_ratio")
+    # As a schedule, it is out of the reach of lr_decay.
+    limit = [[0, flags.kl_threshold]] if flags.use_linear_lr_decay else flags.kl_threshold
+    recipe.put("kl_limit", limit, "kl_threshold")
+    if flags.num_mini_batch > 1:
+        warn(
+            "--num_mini_batch divides only the critic's steps. A policy takes one step on the whole rollout."
+        )
 
 
 def _off_policy(recipe: Recipe, num_envs: int, episode: int) -> None:

@@ -72,8 +72,9 @@ class HATRPO(HAPPO):
             after, new_logs = self.policy_loss(group, batch, *self.policies[index]([batch.policy_input()]))
             predicted = gradient @ step / 2**halvings
             if new_logs["kl"] <= limit and before - after > settings.accept_ratio * predicted:
-                logs = new_logs
+                logs = new_logs | {"improvement": before - after}
                 break
         else:
             optimiser.assign(start)
-        self.log(group, **logs, policy_grad_norm=gradient.norm())
+            logs |= {"improvement": torch.zeros_like(before)}
+        self.log(group, **logs, expected_improvement=predicted, policy_grad_norm=gradient.norm())
