@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
+from marl_runtime.envs.trees import nest
 from marl_runtime.envs.values import split
 from marl_runtime.envs.wording import name_agents
 from marl_runtime.errors import MarlError
@@ -101,4 +103,5 @@ def _inputs(learner: Any) -> tuple[bool, list[list[str]]]:
     """Whether the state is read, and the keys of all that is, in the order that the network has them."""
     reader = learner.reader
     spaces = [space for space, count in (*reader.sources, *reader.action_sources) for _ in range(count)]
-    return reader.reads_state, [[path for path, _, _ in split(space, space)] for space in spaces]
+    trees = (split(space, nest(space, repeat(None))) for space in spaces)
+    return reader.reads_state, [[path for path, _, _ in tree] for tree in trees]
