@@ -15,7 +15,8 @@ from torch import Tensor
 from marl_runtime.capture.layouts import flatten, unflatten
 from marl_runtime.capture.program import Program, Tape
 from marl_runtime.capture.purity import Guards, Inspection
-from marl_runtime.capture.recording import NotCapturable, Recorder, active, is_unwatched
+from marl_runtime.capture.race import Race
+from marl_runtime.capture.recording import NotCapturable, Recorder, active, collecting_told, is_unwatched
 
 Result = TypeVar("Result")
 
@@ -26,7 +27,6 @@ _SECONDS_PER_CALL = 0.005  # A longer call counts as several.
 _MOST_KINDS = 1000
 _MOST_BYTES = 2**29
 _LEAST_SECONDS_FOR_THREADS = 500e-6
-_SECONDS_PER_TRIAL = 50  # Of running the faster program, for each second of trying the slower again.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -48,7 +48,7 @@ class _Recording:
         if threads > 1 and sum(each.seconds for each in tape.operations) > _LEAST_SECONDS_FOR_THREADS:
             self.programs.append(Program(tape, threads))
         self._idle = self.programs[:1]
-        self._seconds, self._since_trial = [0.0] * len(self.programs), 0.0
+        self._race = Race() if len(self.programs) > 1 else None
 
     def repeat(self, inputs: Sequence[Tensor]) -> Any:
         outputs = iter(self._run(inputs))
@@ -58,26 +58,16 @@ class _Recording:
         return result
 
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        if len(self._seconds) > 1:
-            return self._run_faster(inputs)
+        if self._race:
+            began, outputs = perf_counter(), self.programs[self._race.turn](inputs)
+            self._race.report(perf_counter() - began)
+            return outputs
         try:
             program = self._idle.pop()
         except IndexError:
             self.programs.append(program := Program(self.tape, 1))
         outputs = program(inputs)
         self._idle.append(program)
-        return outputs
-
-    def _run_faster(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Lanes lose to one thread while other programs want the cores."""
-        seconds = self._seconds
-        faster = int(seconds[1] < seconds[0])
-        is_trial = self._since_trial > _SECONDS_PER_TRIAL * seconds[1 - faster]
-        chosen, began = faster ^ is_trial, perf_counter()
-        outputs = self.programs[chosen](inputs)
-        taken = perf_counter() - began
-        seconds[chosen] = taken if is_trial or not seconds[chosen] else 0.9 * seconds[chosen] + 0.1 * taken
-        self._since_trial = 0.0 if is_trial else self._since_trial + taken
         return outputs
 
 
@@ -180,12 +170,12 @@ class Captured(Generic[Result]):
         # In inference mode, the recorder would be shown operators that are made of others.
         with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
             inputs = _fresh(tensors)
-            with recorder.undone_afterwards():
+            with recorder.undone_afterwards(), collecting_told() as told:
                 result_layout = flatten(self._function(*unflatten(layout, iter(inputs))), outputs)
         if any(x.requires_grad for x in outputs):
             raise NotCapturable("its result has a gradient")
         threads = self._threads if torch.get_num_threads() == 1 else 1
-        return _Recording(Tape(recorder, inputs, outputs), result_layout, guards, threads)
+        return _Recording(Tape(recorder, inputs, outputs + told), result_layout, guards, threads)
 
     def _verify(
         self, kind: Hashable, recording: _Recording, layout: Hashable, tensors: Sequence[Tensor]
@@ -199,16 +189,16 @@ class Captured(Generic[Result]):
         found: list[Any] = []
         for program in recording.programs:
             try:
-                outputs = program(tensors)
-                found.append(effects(outputs[: len(outputs) - recording.tape.told]))
+                found.append(effects(program(tensors)))
             except Exception as error:
                 found.append(error)
             for tensor, saved in zip(written, before, strict=True):
                 tensor.copy_(saved)
             if draws:
                 torch.set_rng_state(generator)
-        result, outputs = self._by_python(layout, tensors), list[Tensor]()
-        if flatten(result, outputs) == recording.layout and found == [effects(outputs)] * len(found):
+        with collecting_told() as told:
+            result, outputs = self._by_python(layout, tensors), list[Tensor]()
+        if flatten(result, outputs) == recording.layout and found == [effects(outputs + told)] * len(found):
             self._recordings[kind] = recording
         else:
             self._refuse(next((str(x) for x in found if isinstance(x, Exception)), "its recording differs"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from marl_runtime.capture.recording import Operation
 
 # In seconds. What a recording measures includes the way from Python into torch.
-_CALL, _LEAST, _HANDOVER, _WAKING = 4e-6, 0.5e-6, 5e-6, 100e-6
+_CALL, _LEAST, _HANDOVER, _WAKING = 4e-6, 0.5e-6, 30e-6, 100e-6
 
 
 class Turn(NamedTuple):

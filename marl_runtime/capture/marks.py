@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from marl_runtime.capture.layouts import flatten
-from marl_runtime.capture.recording import active
+from marl_runtime.capture.recording import active, collecting_told
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -43,12 +43,15 @@ def afterwards(function: Callable[Arguments, None]) -> Callable[Arguments, None]
 
     @wraps(function)
     def tell(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        if active.recorder is None:
+        if active.told is None:
             return function(*args, **kwargs)
         tensors: list[Tensor] = []
-        active.recorder.afterwards.append(flatten(partial(function, *args, **kwargs), tensors))
-        active.recorder.told += [x.detach().clone() for x in tensors]
-        return None
+        layout = flatten(partial(function, *args, **kwargs), tensors)
+        active.told += [x.detach().clone() for x in tensors]
+        if active.recorder is not None:
+            return active.recorder.afterwards.append(layout)
+        with collecting_told():  # What it tells others in turn is no part of a recording.
+            return function(*args, **kwargs)
 
     return tell
 

@@ -24,11 +24,9 @@ class Tape:
     def __init__(self, recorder: Recorder, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.inputs, self.outputs = (
             [*map(recorder.view, inputs)],
-            [*map(recorder.view, [*outputs, *recorder.told])],
+            [*map(recorder.view, outputs)],
         )
         self.varying, self.afterwards = recorder.varying, recorder.afterwards
-        self.told = len(recorder.told)
-        """How many of the last outputs are for `afterwards`."""
         self.sizes = [storage.nbytes() for storage in recorder.storages]
         own = recorder.made | {view.storage for view in self.inputs}
         self.outside = {number: each for number, each in enumerate(recorder.storages) if number not in own}

@@ -114,6 +114,7 @@ class Guards:
         self._entries: dict[tuple[int, str], Callable[[str], Any]] = {}
         self._contents: list[Iterable[Any]] = []
         self._sized: list[Any] = []
+        self._instances: list[Any] = []
         self._tensors: list[Tensor] = []
         for code, scope in inspection.scopes.items():
             self._watch(scope, scope.keys() & code.co_names, scope, scope["__name__"])
@@ -133,7 +134,7 @@ class Guards:
         return next((self._paths[id(then)] for then, now in pairs if then is not now), "something")
 
     def _current_objects(self) -> Iterable[Any]:
-        return chain(map(call, self._getters, self._keys), *self._contents)
+        return chain(map(call, self._getters, self._keys), map(type, self._instances), *self._contents)
 
     def _current_numbers(self) -> list[int]:
         tensors, hooks = self._tensors, RemovableHandle.next_id
@@ -175,6 +176,7 @@ class Guards:
                     self._watch(vars(kind), self._named(vars(kind), value), kind, kind.__name__)
         elif hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] not in _CONSTANT_OBJECTS:
             attributes = vars(value)
+            self._instances.append(value)
             self._sized.append(attributes)  # A new attribute may hide a method.
             self._watch(attributes, self._named(attributes, type(value)), value, path)
             inner = [type(value), *filter(None, map(attributes.get, ("_parameters", "_buffers", "_modules")))]

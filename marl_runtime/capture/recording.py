@@ -47,9 +47,21 @@ class Operation(NamedTuple):
 
 class _Active(threading.local):
     recorder: "Recorder | None" = None
+    told: list[Tensor] | None = None
+    """While it is a list, it gets a copy of each tensor that is passed to a function marked `afterwards`."""
 
 
 active = _Active()
+
+
+@contextmanager
+def collecting_told() -> Iterator[list[Tensor]]:
+    before, told = active.told, list[Tensor]()
+    active.told = told
+    try:
+        yield told
+    finally:
+        active.told = before
 
 
 def is_unwatched() -> bool:
@@ -91,8 +103,7 @@ class Recorder(TorchDispatchMode):
         """The storages that the call allocated. The others were there before it."""
         self.varying: list[tuple[Callable[[], float], View]] = []
         self.afterwards: list[Any] = []
-        """The layouts of calls that were put off, whose tensors are in `told`."""
-        self.told: list[Tensor] = []
+        """The layouts of calls that were put off, whose tensors follow the function's own results."""
         self._numbers: dict[int, int] = {}
         self._overwritten: dict[int, Any] = {}
         self._bytes = 0

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from marl_runtime.capture.native import WORDS, address_of, launch_operator
+from marl_runtime.capture.recording import NotCapturable
 
 aten = torch.ops.aten
 _COPIES = {aten.clone.default, aten._to_copy.default}
@@ -50,10 +51,7 @@ class Script:
             self._call(aten.copy_.default, {"self": results[0], "src": arguments["self"]})
         elif name in _FILLS:
             self._call(aten.fill_.Scalar, {"self": results[0], "value": _FILLS[name]})
-        elif (variant := _out_variant(function)) and all(x is not None for x in results):
-            names = [each.name for each in variant._schema.arguments if each.is_out]
-            self._call(variant, arguments | dict(zip(names, results, strict=True)))
-        else:
+        elif not self._call_into(function, arguments, results):
             for value, result in zip(self._call(function, arguments), results, strict=True):
                 if result is not None:
                     self._call(aten.copy_.default, {"self": result, "src": value})
@@ -73,6 +71,17 @@ class Script:
 
         return run
 
+    def _call_into(self, function: Any, arguments: dict[str, Any], results: list[Tensor | None]) -> bool:
+        """By the overload that writes into `results`, if there is one that can be called."""
+        if (variant := _out_variant(function)) is None or any(x is None for x in results):
+            return False
+        names = [each.name for each in variant._schema.arguments if each.is_out]
+        try:
+            self._call(variant, arguments | dict(zip(names, results, strict=True)))
+        except NotCapturable:
+            return False
+        return True
+
     def _call(self, function: Any, arguments: dict[str, Any]) -> list[Any]:
         schema, inputs = function._schema, []
         for declared in schema.arguments:
@@ -82,12 +91,19 @@ class Script:
                 other = next(x for x in arguments.values() if isinstance(x, Tensor))
                 value = torch.tensor(value, dtype=torch.result_type(other, value))
             inputs.append(self._value(value, kind))
-        return self._node(schema.name, inputs, len(schema.returns))
+        node = self._node(schema.name, inputs, len(schema.returns))
+        # The interpreter picks an overload by types alone: it reads max(x, out) as the maximum of two tensors.
+        if node.schema() != str(schema):
+            node.destroy()
+            raise NotCapturable(f"torch's interpreter takes {function} for another operator")
+        return [*node.outputs()]
 
     def _value(self, value: Any, kind: Any = None) -> Any:
         if isinstance(value, list | tuple):
-            return self._node("prim::ListConstruct", [self._value(x) for x in value], 1)[0].setType(kind)
+            return (
+                self._node("prim::ListConstruct", [self._value(x) for x in value], 1).output().setType(kind)
+            )
         return value if isinstance(value, torch.Value) else self._graph.insertConstant(value)
 
-    def _node(self, name: str, inputs: list[Any], outputs: int) -> list[Any]:
-        return [*self._graph.insertNode(self._graph.create(name, inputs, outputs)).outputs()]
+    def _node(self, name: str, inputs: list[Any], outputs: int) -> Any:
+        return self._graph.insertNode(self._graph.create(name, inputs, outputs))

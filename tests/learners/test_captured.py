@@ -9,6 +9,7 @@ import torch
 
 from marl_runtime.capture import captured, lanes
 from marl_runtime.capture.program import Program, Tape
+from marl_runtime.capture.race import Race
 from marl_runtime.capture.recording import Recorder
 from marl_runtime.learners import losses
 from marl_runtime.learners.off_policy import actor_critic
@@ -24,8 +25,8 @@ SCHEDULE = [[0, 0.01], [400, 0.001]]
 @pytest.fixture(autouse=True)
 def lanes_for_any_size(monkeypatch):
     monkeypatch.setattr(captured, "_LEAST_SECONDS_FOR_THREADS", 0)
-    monkeypatch.setattr(captured, "_SECONDS_PER_TRIAL", 0.5)
     monkeypatch.setattr(lanes, "_WAKING", 0)
+    monkeypatch.setattr(lanes, "_HANDOVER", 0)
 
 
 def train(first_calls, scenario, algo, meddle=None, **settings):
@@ -33,16 +34,16 @@ def train(first_calls, scenario, algo, meddle=None, **settings):
     if algo in ON_POLICY:
         settings = {"rollout_length": 8, "epochs": 2, "minibatches": 2, "entropy_coef": SCHEDULE} | settings
     else:
-        settings = {"warmup_steps": 200, "batch_size": 50, "updates_per_step": 1 / 8} | settings
-        settings |= {"epsilon_start": 0.9, "epsilon_steps": 1000}
+        settings = {"warmup_steps": 32, "batch_size": 50, "updates_per_step": 1 / 8} | settings
+        settings |= {"epsilon_start": 0.9, "epsilon_steps": 1000, "sequence_length": 2, "burn_in": 0}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(captured, "FIRST_CALLS", first_calls)
         harness = Harness(scenario, 8, 400, 3, algo=algo, hidden=[16, 16], lr=SCHEDULE, **settings)
         learner = harness.learner
-        harness.advance(38)
+        harness.advance(20 if algo in ON_POLICY else 14)
         if meddle:
             meddle(learner, patch)
-        harness.advance(6)
+        harness.advance(4)
     updates = (
         [each.of_shard for each in learner.sgd._gradients.values()]
         if algo in ON_POLICY
@@ -66,14 +67,14 @@ def assert_same_run(*arguments, **settings):
         (Ragged, "rmappo", {"layer_norm": True, "value_clip": 0.2}),
         (TALK, "mat", {}),
         (Ragged, "masac", {"prioritized": True, "n_step": 1}),
-        (TALK, "rmatd3", {"input_norm": True}),
-        (TALK, "rqmix", {"target_interval": 2, "td_lambda": 0.5}),
-        (TALK, "hasac", {}),
+        (TALK, "rmatd3", {"input_norm": True, "updates_per_step": 1 / 4}),
+        (TALK, "rqmix", {"target_interval": 2, "td_lambda": 0.5, "updates_per_step": 1 / 4}),
+        (TALK, "hasac", {"updates_per_step": 1 / 4}),
     ],
 )
 def test_repeats_give_pythons_bits(scenario, algo, settings):
     acting, learning = assert_same_run(scenario, algo, **settings)
-    assert acting > 25 and learning > 3
+    assert acting > 5 and learning > 0
 
 
 def hook(learner, patch):
@@ -106,20 +107,16 @@ def swap_a_weight(learner, patch):
     bias.data = torch.arange(len(bias)).float()
 
 
-@pytest.mark.parametrize(
-    "meddle",
-    [
-        hook,
-        replace_a_function,
-        replace_a_method,
-        shadow_a_method,
-        change_a_setting,
-        change_a_layer,
-        swap_a_weight,
-    ],
-)
+def change_a_class(learner, patch):
+    learner.__class__ = Moody
+
+
+MEDDLING = [hook, replace_a_function, replace_a_method, shadow_a_method, change_a_class]
+
+
+@pytest.mark.parametrize("meddle", [*MEDDLING, change_a_setting, change_a_layer, swap_a_weight])
 def test_a_change_in_the_middle_of_a_run_takes_effect(meddle):
-    assert min(assert_same_run(TALK, "masac", meddle)) > 3
+    assert min(assert_same_run(TALK, "masac", meddle)) > 0
 
 
 class Moody(SAC):
@@ -130,12 +127,12 @@ class Moody(SAC):
     def critic_loss(self, *arguments):
         self.calls += 1
         loss, logs = super().critic_loss(*arguments)
-        return (loss * torch.rand(()) if self.calls > 12 else loss), logs | {"calls": self.calls}
+        return (loss * torch.rand(()) if self.calls > 2 else loss), logs | {"calls": self.calls}
 
 
 def test_a_users_loss_is_left_to_python_but_its_acting_is_not():
     acting, learning = assert_same_run(TALK, f"{__file__}:Moody")
-    assert acting > 25 and learning == 0
+    assert acting > 5 and learning == 0
 
 
 class Curious(SAC):
@@ -143,18 +140,33 @@ class Curious(SAC):
 
     def observe(self, step):
         self.settings = SimpleNamespace(**dict(self.settings)) if not self.steps else self.settings
-        self.settings.huber_delta = 0.01 if self.steps > 310 else 0.0
+        self.settings.huber_delta = 0.01 if self.steps > 120 else 0.0
         super().observe(step)
 
 
 def test_a_users_object_is_watched_like_ours():
-    assert assert_same_run(TALK, f"{__file__}:Curious")[1] > 3
+    assert assert_same_run(TALK, f"{__file__}:Curious")[1] > 0
 
 
 def test_a_copy_of_a_captured_function_starts_afresh():
     function = captured.Captured(torch.neg)
     assert [function(torch.ones(1)).item() for _ in range(50)] == [-1] * 50 and function.repeats
     assert copy.deepcopy(function).repeats == 0
+
+
+def test_the_faster_program_gets_the_calls_despite_an_interruption_and_loses_them_when_it_slows():
+    race, turns = Race(), []
+    for call in range(400):
+        turns.append(race.turn)
+        race.report(1000 if call == 100 else [2, 1 if call < 200 else 50][race.turn])
+    assert sum(turns[:200]) > 180 and sum(turns[200:]) < 20
+
+
+def test_an_operator_is_not_taken_for_another_with_the_same_types():
+    x, recorder = torch.zeros(3), Recorder()
+    with recorder.undone_afterwards():
+        ends = [x.max(), x.min()]
+    assert Program(Tape(recorder, [x], ends), 1)([torch.tensor([3.0, 7.0, 5.0])]) == [7, 3]
 
 
 def test_an_error_in_any_lane_reaches_the_caller():

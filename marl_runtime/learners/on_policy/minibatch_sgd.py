@@ -84,7 +84,9 @@ class _Gradients:
             weights = mean_weights(own.loss_mask, total) / share
             batches.append(own._replace(weights=weights))
         loss, logs = loss_of(*batches)
-        return self._optimiser.gradient(loss * share), torch.stack([*logs.values()]).detach() * share, [*logs]
+        numbers = [x.reshape(()) if isinstance(x, Tensor) else loss.new_full((), x) for x in logs.values()]
+        logged = torch.stack(numbers).detach() * share if numbers else loss.new_zeros(0)
+        return self._optimiser.gradient(loss * share), logged, [*logs]
 
 
 def _is_large(x: Tensor) -> bool:
