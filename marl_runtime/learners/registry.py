@@ -54,7 +54,9 @@ ALGORITHMS = {
     **{f"r{name}": Algorithm(x.reference, x.defaults | {"rnn": "gru"}) for name, x in _FEED_FORWARD.items()},
     "hatrpo": _built_in("on_policy.hatrpo:HATRPO", share=False),
     "hatd3": _built_in("off_policy.heterogeneous:HATD3", share=False, other_actions="policy"),
-    "hasac": _built_in("off_policy.heterogeneous:HASAC", share=False, other_actions="policy"),
+    "hasac": _built_in(
+        "off_policy.heterogeneous:HASAC", share=False, other_actions="policy", n_step=3, target_entropy=0.5
+    ),
     "mat": _built_in("on_policy.ppo:PPO", model="transformer", critic="attention"),
     "mat_dec": _built_in("on_policy.ppo:PPO", critic="attention"),
     "random": _built_in("fixed:RandomPlayer"),
