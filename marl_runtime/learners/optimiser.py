@@ -2,17 +2,23 @@
 
 import copy
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from marl_runtime.capture import varying
+from marl_runtime.errors import UsageError
 from marl_runtime.learners.settings import LearningSettings
 from marl_runtime.networks.running_mean_std import RunningMeanStd
 
 Network = TypeVar("Network", bound=nn.Module)
+
+_VECTORS = WeakValueDictionary[int, Tensor]()
+"""Those that `_join` has made and that are still in use, by their address."""
 
 
 def _trainable(network: nn.Module) -> list[nn.Parameter]:
@@ -23,9 +29,27 @@ def _join(parameters: list[nn.Parameter]) -> Tensor:
     """Make the parameters views of one vector, which is returned."""
     if not parameters:
         return torch.zeros(0)
+    if any(_VECTORS.get(x.untyped_storage().data_ptr()) is not None for x in parameters):
+        return _joined_already(parameters)
     vector = parameters_to_vector(parameters).detach()
     vector_to_parameters(vector, parameters)
+    _VECTORS[vector.data_ptr()] = vector
     return vector
+
+
+def _joined_already(parameters: list[nn.Parameter]) -> Tensor:
+    """Their stretch of another optimiser's vector. If they moved, that one would go on stepping nothing."""
+    first = parameters[0].detach()
+    storage = first.untyped_storage().data_ptr()
+    if not all(
+        later.untyped_storage().data_ptr() == storage and later.data_ptr() == x.data_ptr() + x.nbytes
+        for x, later in pairwise(parameters)
+    ):
+        raise UsageError(
+            "make_optimiser takes a new module, or a policy, or one part of a policy, but not several of "
+            "these in one. Return the new modules from extra_modules, or use torch.optim."
+        )
+    return first.as_strided((sum(x.numel() for x in parameters),), (1,))
 
 
 class Optimiser:
@@ -97,11 +121,12 @@ def joint_gradient(optimisers: list[Optimiser], loss: Tensor, **options: Any) ->
 
 
 class Target(Generic[Network]):
-    """A slow copy of a trained network. Running statistics are shared with it, not copied."""
+    """A slow copy of a trained network. What is not trained is shared with it, such as running statistics."""
 
     def __init__(self, network: Network, optimiser: Optimiser) -> None:
-        shared = {id(module): module for module in network.modules() if isinstance(module, RunningMeanStd)}
-        self.network = copy.deepcopy(network, shared)
+        shared: list[Any] = [module for module in network.modules() if isinstance(module, RunningMeanStd)]
+        shared += [*network.buffers(), *(x for x in network.parameters() if not x.requires_grad)]
+        self.network = copy.deepcopy(network, {id(x): x for x in shared})
         self._weights, self._trained = _join(_trainable(self.network)), optimiser.weights
         self.network.requires_grad_(False)
 
