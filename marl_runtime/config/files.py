@@ -76,7 +76,7 @@ def with_options_read(layer: dict[str, Any]) -> dict[str, Any]:
 
 def resolved_config(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> dict[str, Any]:
     """Every setting of every agent, so that the file repeats the run whatever the defaults become."""
-    tables = {str(name): settings.model_dump() for name, settings in agents.items()}
+    tables = {str(name): _written(settings) for name, settings in agents.items()}
     first, *rest = tables.values()
     common = {key: value for key, value in first.items() if all(table.get(key) == value for table in rest)}
     own = {name: {k: v for k, v in table.items() if k not in common} for name, table in tables.items()}
@@ -85,6 +85,11 @@ def resolved_config(run: RunSettings, agents: Mapping[Any, AgentSettings]) -> di
     unused -= {"keep_policies"} if run.self_play else set()
     document = {"format": FORMAT} | {key: x for key, x in run if key not in {"env", *unused}} | common
     return document | {"env": run.env, "agents": {name: table for name, table in own.items() if table}}
+
+
+def _written(settings: AgentSettings) -> dict[str, Any]:
+    """A user's own setting may be a path, a member of an enum, or None, which TOML has no word for."""
+    return {key: "None" if x is None else x for key, x in settings.model_dump(mode="json").items()}
 
 
 def config_text(document: Mapping[str, Any]) -> str:

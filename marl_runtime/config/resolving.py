@@ -7,11 +7,12 @@ from functools import cache
 from inspect import get_annotations
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 import numpy as np
 
-from marl_runtime.config.layers import Rule, anchored, unknown_setting, validated
+from marl_runtime.config.layers import Rule, RunSettings, anchored, unknown_setting, validated
 from marl_runtime.config.presets import PRESETS, defaults_in, named_sides, preset_name, preset_values
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.wording import name_agents, name_stem
@@ -26,6 +27,7 @@ SideFinder = Callable[[list[AgentID]], list[list[AgentID]]]
 _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
 _MOST_WEIGHTS = 50_000_000
+_FILE_KEYS = ("agents", "format", "grid", "origin")
 _PARTS = ("algo", *BUILT_IN)
 # The settings in which the algorithms of one learner differ.
 _NAMING_KEYS = ("rnn", "critic_input", "share", "twin", "policy_delay", "target_noise")
@@ -47,10 +49,17 @@ class _Declared:
         algorithm = find_algorithm(named["algo"])
         defaults = algorithm.defaults | _users_defaults(algorithm.settings)
         settings = with_parts(algorithm.settings, defaults | named)
-        return cls(named["algo"], algorithm, settings, algorithm.defaults | _users_defaults(settings))
+        for key in settings.model_fields.keys() & {*RunSettings.model_fields, *_FILE_KEYS}:
+            raise UsageError(
+                f"A class of yours declares the setting {key!r}, which is the run's own. Rename it."
+            )
+        return cls(named["algo"], algorithm, settings, _users_defaults(settings) | defaults)
 
     def settings_of(self, agent: AgentID, written: dict[str, Any], tuned: dict[str, Any]) -> AgentSettings:
-        own = {key: value for key, value in written.items() if key in self.settings.model_fields}
+        fields = self.settings.model_fields
+        own = {key: value for key, value in written.items() if key in fields}
+        for key in (key for key in own if NoneType in get_args(fields[key].annotation)):
+            own[key] = None if isinstance(own[key], str) and own[key] == "None" else own[key]
         return validated(self.settings, tuned | self.defaults | own, f" for agent {agent!r}")
 
 

@@ -61,7 +61,34 @@ def _merged(base: Any, *parts: type[Settings]) -> Any:
     widest = [
         part for part in parts if not any(other is not part and issubclass(other, part) for other in parts)
     ]
+    _require_one_meaning(base, widest)
     return create_model(base.__name__, __base__=(*widest, base), __module__=__name__) if parts else base
+
+
+def _require_one_meaning(base: Any, parts: list[Any]) -> None:
+    """An agent's settings are one table, so two classes that declare one name would share its value."""
+    ours = {
+        key
+        for kind in base.__mro__
+        if kind.__module__.partition(".")[0] == "marl_runtime"
+        for key in getattr(kind, "model_fields", ())
+    }
+    declared: dict[str, Any] = {}
+    for part in parts:
+        for key, field in part.model_fields.items():
+            if key in ours:
+                raise UsageError(
+                    f"{part.__qualname__} declares {key!r}, which is a built-in setting. Rename it."
+                )
+            other = declared.setdefault(key, part)
+            if (other.model_fields[key].annotation, other.model_fields[key].default) != (
+                field.annotation,
+                field.default,
+            ):
+                raise UsageError(
+                    f"{other.__qualname__} and {part.__qualname__} both declare {key!r}, in different ways, "
+                    "but an agent has one value for it. Rename one."
+                )
 
 
 def network_settings(values: Mapping[str, Any]) -> NetworkSettings:

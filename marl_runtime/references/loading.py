@@ -21,7 +21,8 @@ def load_reference(text: str) -> Any:
         if home == "__main__" and not hasattr(found, part):
             raise UsageError(
                 f"{name!r} was defined in the script or notebook that started the run, so no other program "
-                f"can import it. Move it to a file, and give that: --set scenario=file.py:{name}."
+                f"can import it. Move it to a file. If it is the scenario, give that: "
+                f"--set scenario=file.py:{name}. Name anything else so in the run's config.toml and run.json."
             )
         if not hasattr(found, part):
             public = [key for key in dir(found) if not key.startswith("_")]

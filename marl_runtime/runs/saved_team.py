@@ -1,7 +1,7 @@
 """A team in a run folder: its description in `run.json`, and its weights in `policies/`."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from platform import python_version
 from typing import Any
@@ -105,6 +105,13 @@ def described_team(folder: RunFolder) -> Team:
         return Team([_rebuild(group, team_models) for group in folder.read_description()["members"]])
 
 
+def trainable(team: Team) -> Team:
+    """A saved team with the settings that its learners need. Unlike playing, that needs their classes."""
+    return Team(
+        [replace(x, settings=_declared_settings(x.settings.model_dump(mode="json"))) for x in team.groups]
+    )
+
+
 def env_agents(folder: RunFolder) -> list[str]:
     """In the env's order."""
     with reading(folder.description):
@@ -132,13 +139,13 @@ def _describe(group: Group, team: Team) -> dict[str, Any]:
         "agents": [str(agent) for agent in group.agents],
         "observation_space": space_to_json(group.observation_space),
         "action_space": space_to_json(group.action_space),
-        "settings": group.settings.model_dump(),
+        "settings": group.settings.model_dump(mode="json"),
         "slots": group.slots,
         "policy": policy
         and {
             "head": policy.kind,
             "agents": policy.source.agents,
-            "network": policy.settings.model_dump(),
+            "network": policy.settings.model_dump(mode="json"),
         },
         "team_model": model
         and {"number": [other.team_model for other in team.groups].index(model), "agents": model.built_for},
@@ -160,4 +167,8 @@ def _rebuild(saved: dict[str, Any], team_models: dict[int, TeamModel]) -> Group:
 def _settings(saved: dict[str, Any], has_policy: bool) -> AgentSettings:
     if has_policy and saved["algo"] != "frozen" and (recorded := _RecordedSettings(**saved)).names_code:
         return recorded
+    return _declared_settings(saved)
+
+
+def _declared_settings(saved: dict[str, Any]) -> AgentSettings:
     return with_parts(find_algorithm(saved["algo"]).settings, saved)(**saved)

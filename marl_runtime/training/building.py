@@ -14,6 +14,7 @@ from marl_runtime.learners.registry import find_algorithm
 from marl_runtime.learners.settings import LEARNER_WIDE, AgentSettings, FrozenSettings, LearningSettings
 from marl_runtime.learners.team import Team
 from marl_runtime.networks.policy import Policy
+from marl_runtime.networks.registry import load_part
 from marl_runtime.networks.settings import Settings
 from marl_runtime.networks.team_models.base import TeamModel, make_team_model, team_model_class
 from marl_runtime.runs.saved_team import load_team
@@ -81,9 +82,19 @@ def _by_learner(groups: Sequence[Group]) -> list[list[int]]:
     return list(together.values())
 
 
+@cache
+def _marked_wide(kind: Any) -> frozenset[str]:
+    """A subclass that declares a field again, to change its default, does not repeat the mark."""
+    fields = (pair for base in kind.__mro__ for pair in getattr(base, "model_fields", {}).items())
+    return frozenset(key for key, field in fields if LEARNER_WIDE in field.metadata)
+
+
 def _learner_wide(settings: Any) -> dict[str, Any]:
-    fields = type(settings).model_fields
-    wide = {key: value for key, value in settings if LEARNER_WIDE in fields[key].metadata}
+    kind: Any = type(settings)
+    marked = _marked_wide(kind)
+    if mixer := getattr(settings, "mixer", ""):
+        marked = marked.union(getattr(load_part("mixer", mixer), "Settings", Settings).model_fields)
+    wide = {key: value for key, value in settings if key in marked}
     if model := team_model_class(getattr(settings, "model", "mlp")):
         own = getattr(model, "Settings", Settings).model_fields
         wide |= {

@@ -17,7 +17,7 @@ from marl_runtime.learners.team import Team
 from marl_runtime.runs.checkpoints import load_checkpoint, restore_learners
 from marl_runtime.runs.folder import reading
 from marl_runtime.runs.opening import opened
-from marl_runtime.runs.saved_team import env_agents, masked_agents, read_team
+from marl_runtime.runs.saved_team import env_agents, masked_agents, read_team, trainable
 from marl_runtime.training.building import build_learners
 
 
@@ -38,7 +38,7 @@ def load_learners(
         settings = make_config(read_run_config(folder), changes).run
         if (checkpoint := load_checkpoint(folder)) is None:
             raise RunError(f"{folder.path} has no checkpoint, and only checkpoints hold the critics.")
-        team = read_team(folder, "last")[0]
+        team = trainable(read_team(folder, "last")[0])
         with make_env(settings, 1, workers=0) as env:
             spec = replace(
                 env.spec,
