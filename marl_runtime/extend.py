@@ -10,6 +10,7 @@ from marl_runtime.learners.off_policy.sac import SAC
 from marl_runtime.learners.on_policy.happo import HAPPO
 from marl_runtime.learners.on_policy.hatrpo import HATRPO
 from marl_runtime.learners.on_policy.ppo import PPO
+from marl_runtime.learners.policies import Policies
 from marl_runtime.learners.settings import LEARNER_WIDE, Scheduled
 from marl_runtime.networks.layers import Dense
 from marl_runtime.networks.set_encoders import SetEncoder
@@ -33,6 +34,7 @@ __all__ = [
     "Dense",
     "Learner",
     "Player",
+    "Policies",
     "Scheduled",
     "SetEncoder",
     "Settings",

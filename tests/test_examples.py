@@ -39,6 +39,10 @@ EXAMPLES = {
         ON_POLICY | {"algo": f"{HOME}/intrinsic_reward.py:CuriousPPO", "bonus": 0.5},
         lambda line: line["train/speaker_0/novelty"] > 0,
     ),
+    "reinforce": (
+        {"algo": f"{HOME}/reinforce.py:Reinforce", "hidden": [8], "rnn": "gru", "horizon": 10},
+        lambda line: line["train/speaker_0/entropy"] > 0,
+    ),
     "curriculum": (
         ON_POLICY
         | {"scenario": f"{HOME}/curriculum.py:Corridor", "callbacks": [f"{HOME}/curriculum.py:Curriculum"]}

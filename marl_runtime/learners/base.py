@@ -1,7 +1,8 @@
 """What the runner asks of a learner, and what every learner is given."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -157,15 +158,39 @@ class Learner(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.updates, self.logged = state["steps"], state["updates"], dict(state["logged"])
-        for name, part in self._saved_parts().items():
+        parts = self._saved_parts()
+        for name, part in parts.items():
             part.load_state_dict(state["parts"][name])
+        if lost := {name.partition(".")[0] for name in state["parts"].keys() - parts.keys() if "." in name}:
+            logging.getLogger("marl_runtime").warning(
+                "The checkpoint has state for %s.%s, but a new learner has nothing to load it into, so it "
+                "starts over. Build it in __init__, or in load_state_dict before calling super().",
+                type(self).__name__,
+                min(lost),
+            )
 
     def _saved_parts(self) -> dict[str, Stateful]:
-        """A module or an optimiser that a subclass keeps is found by itself, also in a list or a dict."""
+        """`parts`, the modules and optimisers that a subclass keeps, and any policy that they leave out."""
         parts = dict(self.parts)
         held = {id(x) for part in parts.values() for x in (part, getattr(part, "network", None))}
         for name, value in vars(self).items():
-            is_list = type(value) in (list, tuple)
-            inner = value.items() if type(value) is dict else enumerate(value if is_list else [value])
-            parts |= {f"{name}.{key}": x for key, x in inner if isinstance(x, Stateful) and id(x) not in held}
+            found = _stateful_in(value if _is_container(value) else [value], name)
+            parts |= {path: x for path, x in found if id(x) not in held}
+        networks = (getattr(part, "network", part) for part in parts.values())
+        held = {id(x) for network in networks if isinstance(network, nn.Module) for x in network.modules()}
+        for index, group in enumerate(self.groups if self.learns else ()):
+            own = {f"weights {index}": group.policy, "team model": group.team_model}
+            parts |= {name: x for name, x in own.items() if x is not None and id(x) not in held}
         return parts
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, dict | list | tuple) and not isinstance(value, Stateful)
+
+
+def _stateful_in(container: Any, path: str) -> Iterator[tuple[str, Stateful]]:
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        if _is_container(value):
+            yield from _stateful_in(value, f"{path}.{key}")
+        elif isinstance(value, Stateful) and not isinstance(value, type):
+            yield f"{path}.{key}", value
