@@ -106,11 +106,11 @@ def _critic_input(spec: "EnvSpec") -> str:
 def _algorithms(spec: "EnvSpec") -> str:
     from gymnasium import spaces
 
-    fitting, left_out = "mappo, ippo, happo, iddpg, isac", []
+    fitting, left_out = "mappo, ippo, happo, hatrpo, mat_dec, iddpg, isac", []
     if spec.turn_based:
         left_out.append("the others need simultaneous actions")
     else:
-        fitting += ", maddpg, matd3, masac"
+        fitting += ", mat, maddpg, matd3, masac, hatd3, hasac"
     q_learners = "iql" if spec.turn_based else "iql, vdn, qmix"
     if all(
         isinstance(space, spaces.Discrete | spaces.MultiDiscrete) for space in spec.action_spaces.values()

@@ -58,7 +58,7 @@ def test_the_command_prints_agents_speed_and_algorithms():
     assert result.exit_code == 0
     for words in ("4 agents", "rover_2", "Discrete(3)", "steps a second", "qmix", "No problems found"):
         assert words in result.output
-    assert "mappo, ippo, happo, iddpg, isac, iql (" in run("scenarios/nim.py:make").output
+    assert "mappo, ippo, happo, hatrpo, mat_dec, iddpg, isac, iql (" in run("scenarios/nim.py:make").output
 
 
 def test_a_common_reward_is_not_suspected_if_declared_or_if_agents_are_paid_apart():
