@@ -24,7 +24,7 @@ from marl_runtime.references.objects import comparable_reference
 from marl_runtime.runs.code_record import CodeRecord
 from marl_runtime.runs.opening import opened
 from marl_runtime.runs.origins import TRAINING_KEYS, file_of, named_code
-from marl_runtime.runs.saved_team import load_team, read_team
+from marl_runtime.runs.saved_team import load_team, loadable_code, read_team
 from marl_runtime.training.competition.ratings import outcome_rates, side_returns
 from marl_runtime.training.evaluation import Evaluation, EvaluationEnvs
 from marl_runtime.training.process import torch_threads
@@ -124,7 +124,7 @@ def saved_teams(
         spec = _spec_of(first, first.env.keys() - (env_options or {}).keys() if scenario else ())
         teams, manners = zip(*(read_team(each.folder, which) for each in saved), strict=True)
         for each in saved:
-            references = [*named_code(first.model_dump()), *named_code(each.folder.read_description())]
+            references = [*named_code(first.model_dump()), *loadable_code(each.folder)]
             now, recorded = CodeRecord.of(each.code, references), each.recorded_code()
             trained = saved_settings(each.folder.path)
             unused = {file_of(text) for key, text in named_code(dict(trained)) if key in TRAINING_KEYS}

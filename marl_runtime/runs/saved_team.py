@@ -68,7 +68,7 @@ def load_team(run: str | os.PathLike[str], which: str = "last", *, trust: bool =
     """The team of a run, on the CPU, with its agents named by text. `which` is "last", "best" or a step."""
     with opened(run, trust) as saved:
         team, _ = read_team(saved.folder, which)
-        references = [x for x in named_code(saved.folder.read_description()) if _can_be_loaded(x[1])]
+        references = loadable_code(saved.folder)
         now = CodeRecord.of(saved.code, references)
         saved.warn_of(saved.recorded_code().limited_to(now).changes(now))
     return team
@@ -123,8 +123,12 @@ def masked_agents(folder: RunFolder) -> frozenset[str]:
         return frozenset(folder.read_description()["env"]["masked_agents"])
 
 
+def loadable_code(folder: RunFolder) -> list[tuple[str, str]]:
+    """The weights are of use without a notebook's learner class, or a scripted agent's lambda."""
+    return [(key, text) for key, text in named_code(folder.read_description()) if _can_be_loaded(text)]
+
+
 def _can_be_loaded(reference: str) -> bool:
-    """The weights are of use without a scripted agent's function, which may have been a lambda."""
     try:
         load_reference(reference)
     except UsageError:

@@ -1,5 +1,6 @@
 """Extensions as researchers write them: from scratch, with second optimisers, with any settings."""
 
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from torch import nn
 
 from marl_runtime import extend, load_critics, resume
 from marl_runtime.errors import UsageError
+from marl_runtime.experiments.evaluating import evaluate_run
 from marl_runtime.learners.optimiser import Target
 from marl_runtime.references.loading import load_reference
 from marl_runtime.runs.saved_team import load_team
@@ -124,6 +126,14 @@ def test_a_run_of_own_parts_resumes_and_shows_its_critics(tmp_path, settings):
     observations, _ = simple_speaker_listener_v4.parallel_env().reset(seed=0)
     assert load_critics(run).values(observations).keys() == observations.keys()
     assert getattr(load_team(run).groups[0].settings, "limit", None) is None
+
+
+def test_a_run_is_evaluated_without_the_notebook_that_defined_its_learner(tmp_path, monkeypatch):
+    with monkeypatch.context() as notebook:
+        learner = type("InNotebook", (extend.PPO,), {"__module__": "__main__"})
+        notebook.setattr(sys.modules["__main__"], "InNotebook", learner, raising=False)
+        run = short_run(tmp_path, algo=learner, steps=40, eval_episodes=0, **ON_POLICY)
+    assert "return/mean" in repr(evaluate_run(run, episodes=2))
 
 
 class Tempered(Sum):
