@@ -16,11 +16,18 @@ from marl_runtime.runs.origins import REFERENCE_KEYS
 
 Settings = Mapping[str, str]
 
-NOT_COMPARED = {"seed", "log_interval", "eval_interval", "best_metric", *NO_BEARING_ON_RESULTS}
+NOT_COMPARED = {
+    "seed",
+    "log_interval",
+    "eval_interval",
+    "best_metric",
+    "keep_policies",
+    *NO_BEARING_ON_RESULTS,
+}
 _MOST_KEYS_IN_FULL = 3
 _LEVELS_OF_DETAIL = 5
 _LONGEST_TEXT = 24
-_CAUSES = ("preset", *REFERENCE_KEYS, "rnn")
+_CAUSES = ("self_play", "preset", *REFERENCE_KEYS, "rnn")
 """Settings that bring other defaults or settings along, and so say best how two groups differ."""
 
 

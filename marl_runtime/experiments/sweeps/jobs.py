@@ -120,7 +120,9 @@ def is_finished(job: Job) -> bool:
         return False
     saved, run = comparable_settings(read_settings(folder.config, of_run=True)), job.config.run
     # These follow from the steps, so a run that was extended has others.
-    free = [key for key in ("log_interval", "eval_interval") if getattr(run, key) == "auto"]
+    free = [
+        key for key in ("log_interval", "eval_interval", "snapshot_interval") if getattr(run, key) == "auto"
+    ]
     free += [*NO_BEARING_ON_RESULTS, *["scenario"] * _has_moved(saved["scenario"], run.scenario)]
     free += ["device", *["steps"] * (run.steps > float(saved["steps"]))]
     for key in job.resolved | saved:
