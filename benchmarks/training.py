@@ -37,7 +37,7 @@ _SPREAD, _REPLAY = (
 )
 _ROLLOUT = "--n_rollout_threads 128 --num_mini_batch 1 --ppo_epoch 15 --critic_lr 7e-4 --log_interval 1"
 SCRIPTS = {
-    "rmaddpg": ("offpolicy", f"{_TALK} {_REPLAY}"),
+    "rmaddpg": ("offpolicy", f"{_TALK} {_REPLAY} --actor_train_interval_step 1"),
     "rmatd3": ("offpolicy", f"{_SPREAD} {_REPLAY}"),
     "qmix": ("offpolicy", f"{_SPREAD} {_REPLAY}"),
     "rmappo": ("onpolicy", f"{_TALK} {_ROLLOUT}"),

@@ -21,8 +21,8 @@ from marl_runtime.capture.recording import NotCapturable, Recorder, active, coll
 Result = TypeVar("Result")
 
 FIRST_CALLS = 40
-"""Calls of one kind before it is worth recording. Later attempts wait twice as long each."""
-_FREE_ATTEMPTS = 3
+"""Calls of one kind before it is worth recording. After the free attempts, each waits twice as long."""
+_FREE_ATTEMPTS = 12
 _SECONDS_PER_CALL = 0.005  # A longer call counts as several.
 _MOST_KINDS = 1000
 _MOST_BYTES = 2**29

@@ -48,7 +48,7 @@ def _is_impure(builtin: Any) -> bool:
 @cache
 def _attributes_read(code: CodeType) -> tuple[set[str], set[str]]:
     """Those that the code reads straight from `self`, and those that it may read from any object."""
-    own, others = set(), {code.co_name}
+    own, others = set[str](), {code.co_name}
     for before, step in pairwise(dis.get_instructions(code)):
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
             is_self = before.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and before.argval == "self"

@@ -92,7 +92,7 @@ class Script:
                 value = torch.tensor(value, dtype=torch.result_type(other, value))
             inputs.append(self._value(value, kind))
         node = self._node(schema.name, inputs, len(schema.returns))
-        # The interpreter picks an overload by types alone: it reads max(x, out) as the maximum of two tensors.
+        # It picks an overload by types alone, and so reads max(x, out) as the maximum of two tensors.
         if node.schema() != str(schema):
             node.destroy()
             raise NotCapturable(f"torch's interpreter takes {function} for another operator")

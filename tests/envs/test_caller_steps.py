@@ -22,7 +22,7 @@ class Located(Ragged):
 
 def test_the_caller_and_a_worker_play_what_one_process_does(monkeypatch):
     monkeypatch.setattr(placement, "usable_cores", lambda: 2)
-    monkeypatch.setattr(placement, "step_seconds", lambda *_: 1.0)
+    monkeypatch.setattr(placement, "step_seconds", lambda *_: 0.001)
     with make_vec_env(Located, 5, workers="auto") as shared, make_vec_env(Located, 5) as alone:
         pids, rng = shared.call("pid"), np.random.default_rng(0)
         assert shared.workers == 1 and [pid == os.getpid() for pid in pids] == [True] * 2 + [False] * 3

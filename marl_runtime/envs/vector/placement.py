@@ -16,6 +16,8 @@ MOST_PLAIN_ENVS = 16_384
 MOST_WORKERS = 256
 # With less work than this in each step, waking a worker costs about as much as it saves.
 _LEAST_SECONDS_PER_WORKER = 250e-6
+# A caller that shares its core with a worker finds its caches cold, which counts in steps as short as this.
+_SHORT_STEP_SECONDS = 0.004
 # What this package spends on each env in a step, which workers share too.
 _OVERHEAD_SECONDS = 15e-6
 
@@ -40,9 +42,9 @@ def start_plain_env(
         spec = None if workers and timeout else probe(sample, name)
         if workers == "auto":
             assert spec
-            workers = choose_workers(step_seconds(sample, spec), num_envs, usable_cores())
-            # A process that shares its core with a worker finds its caches cold at every step.
-            takes_part = workers == usable_cores()
+            seconds = step_seconds(sample, spec)
+            workers = choose_workers(seconds, num_envs, usable_cores())
+            takes_part = workers == usable_cores() and seconds * num_envs < _SHORT_STEP_SECONDS * workers
             workers -= takes_part
     finally:
         discard(sample)

@@ -261,7 +261,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         )
         if self.MIXES:
             rewards = rewards.sum(-1, np.float64, keepdims=True) / rewards.shape[-1]
-            acted, acts_next, present = np.array([acted, acts_next, present]).any(-1, keepdims=True)
+            acted, acts_next, present = np.any([acted, acts_next, present], axis=-1, keepdims=True)
             terminated, truncated = acted & ~present, present & ~acts_next
         elif self.objective.as_one:
             # A central critic goes on valuing the team's reward for an agent that is gone.
