@@ -1,6 +1,7 @@
 """What would cross between the CPU and a GPU. Torch's meta device stands in for one: it has no numbers."""
 
 from collections import Counter
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from marl_runtime.buffers.transfer import download, upload
+from marl_runtime.learners import optimiser
 from marl_runtime.learners.off_policy import base
 from tests.harness import ON_POLICY, Harness
 from tests.tasks import Ragged
@@ -53,6 +55,7 @@ class Traffic(TorchDispatchMode):
 )
 def test_a_step_crosses_once_each_way_and_an_update_does_not_wait(scenario, algo, monkeypatch):
     monkeypatch.setattr(base, "_TRACKED_AT_ONCE", 10)
+    monkeypatch.setattr(optimiser, "_VECTORS", MagicMock(get={}.get))  # On this device all addresses are 0.
     on_policy = algo in ON_POLICY
     settings = {"rollout_length": 10, "epochs": 1, "minibatches": 2}
     if not on_policy:
