@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import signal
@@ -16,3 +17,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, phases=[Phase.explicit, Phase.generate, Phase.shrink]
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Torch and Numba leave millions of objects, which every full collection would walk again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

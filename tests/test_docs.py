@@ -1,8 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its reference of settings is current."""
 
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,7 @@ BLOCK = re.compile(r"^```(python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, monkeypatch):
     """A page's blocks make one program. A block that begins `# file: NAME` is a file beside it."""
     program = []
     for language, code in BLOCK.findall(page.read_text("utf-8")):
@@ -28,8 +27,9 @@ def test_the_examples_run(page, tmp_path):
             program.append(code)
     (tmp_path / "scenarios").symlink_to(ROOT / "scenarios")
     (tmp_path / "page.py").write_text("\n".join(program), "utf-8")
-    result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    runpy.run_path("page.py", run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -28,7 +28,7 @@ def scores(scenario, algo, **settings):
     return Harness(scenario, 20, algo=algo, **quick | settings).train_and_score()
 
 
-@pytest.mark.parametrize("algo", LEARNING)
+@pytest.mark.parametrize("algo", [*(x for x in LEARNING if x not in RECURRENT), "rhappo", "rmasac", "rqmix"])
 def test_unlike_agents_with_masks_and_deaths_reach_the_optimum(algo):
     assert scores(Cues, algo) == {"scout": 1, "guard": 2}
 

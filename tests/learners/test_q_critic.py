@@ -76,6 +76,7 @@ def test_the_number_of_updates_follows_the_steps_however_many_envs_take_them(env
         Ragged, envs, algo="iddpg", hidden=[2], batch_size=4, warmup_steps=20, updates_per_step=0.2
     )
     harness.advance(70 // envs)
+    harness.learner.catch_up()  # The last step's updates wait for the next one, to run beside it.
     assert harness.learner.updates == 10
 
 

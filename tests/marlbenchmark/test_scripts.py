@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -66,7 +67,8 @@ def test_a_sweep_has_the_recipe_of_its_namesake(sweep, tmp_path, caplog):
     assert not caplog.messages
     assert [plan.run.seed for plan in plans] == [1, 2, 3]
     name = sweep.stem.removeprefix("train_mpe_")
-    assert plans[0] == plan_of(script("mqmix" if name == "mvdn" else name))  # Their mqmix script runs mvdn.
+    theirs = plan_of(script("mqmix" if name == "mvdn" else name))  # Their mqmix script runs mvdn.
+    assert plans[0] == replace(theirs, run=theirs.run.model_copy(update={"threads": "auto"}))
 
 
 def test_a_sweep_stops_with_the_status_of_a_failed_run(scripts, tmp_path):
