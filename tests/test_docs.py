@@ -2,12 +2,14 @@
 
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
 from docs.write_settings import PAGE, reference
 from marl_runtime import train
+from tests.projects import own_imports  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,7 +19,7 @@ BLOCK = re.compile(r"^```(python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, own_imports):  # noqa: F811
     """A page's blocks make one program. A block that begins `# file: NAME` is a file beside it."""
     program = []
     for language, code in BLOCK.findall(page.read_text("utf-8")):
@@ -29,7 +31,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "page.py").write_text("\n".join(program), "utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    runpy.run_path("page.py", run_name="__main__")
+    try:
+        runpy.run_path("page.py", run_name="__main__")
+    finally:
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+                del sys.modules[name]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

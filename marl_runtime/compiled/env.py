@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from marl_runtime.compiled.game import Game
 from marl_runtime.compiled.infos import ArrayInfos
-from marl_runtime.compiled.outputs import PRESENT, SOMEONE_LEFT, TERMINATED, TRUNCATED, FrameReader, Outputs
+from marl_runtime.compiled.outputs import PRESENT, SOMEONE_LEFT, TERMINATED, TRUNCATED, OutputReader, Outputs
 from marl_runtime.envs.contract import AgentID, EnvSpec, Frame, Infos, Step, VectorEnv
 from marl_runtime.envs.masks import mask_parts
 from marl_runtime.envs.trees import Tree
@@ -44,7 +44,7 @@ class CompiledVectorEnv(VectorEnv):
             common_reward=bool(game.common_reward),
             stock_mpe=game.stock_mpe,
         )
-        self._reader = FrameReader(game, batch.columns, self.num_envs, name)
+        self._reader = OutputReader(game, batch.columns, self.num_envs, name)
         self._numbers = {agent: number for number, agent in enumerate(game.agents)}
         self._rows = list(self._numbers.items())
         self._none_ended = np.zeros(self.num_envs, bool)

@@ -46,7 +46,7 @@ class OutputLayout:
         self.has_masks = game.mask is not None and self.mask_edges[-1] > 0
 
 
-class FrameReader:
+class OutputReader:
     """All that a step can reuse is made once: at 128 envs, Python's share is as large as the rules'."""
 
     def __init__(self, game: Game, columns: OutputLayout, num_envs: int, name: str) -> None:
