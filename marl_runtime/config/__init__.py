@@ -1,1 +1,1 @@
-"""From what users write to each agent's settings. Nothing here imports torch until a learner is built."""
+"""From what users write to each agent's settings."""

@@ -1,4 +1,4 @@
-"""A run's config: settings of the whole run, and layered rules for its agents. Nothing here imports torch."""
+"""A run's config: settings of the whole run, and layered rules for its agents."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,6 +22,8 @@ SELF_PLAY_KEYS = ("past_share", "pool_size", "snapshot_interval")
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
+PART_KEYS = ("algo", *BUILT_IN)
+"""The settings that name a class, which may declare settings of its own."""
 _EXAMPLES = {
     "env": "[env] num_good = 2",
     "eval_env": "[eval_env] num_good = 2",
@@ -216,7 +218,7 @@ def unknown_setting(rule: Rule, key: str, declared: Iterable[str] = ()) -> Usage
 
 def _refuse_unknown_keys(rules: list[Rule]) -> None:
     """A user's class may declare more, but is not loaded before the agents are known."""
-    if not any(":" in str(rule.values.get(key, "")) for rule in rules for key in ("algo", *BUILT_IN)):
+    if not any(":" in str(rule.values.get(key, "")) for rule in rules for key in PART_KEYS):
         for rule in rules:
             for key in (key for key in rule.values if key not in built_in_settings()):
                 raise unknown_setting(rule, key)

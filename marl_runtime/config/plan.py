@@ -1,4 +1,4 @@
-"""From a config to an env and fully resolved settings. Nothing here imports torch."""
+"""From a config to an env and fully resolved settings."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

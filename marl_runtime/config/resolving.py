@@ -12,14 +12,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from marl_runtime.config.layers import Rule, RunSettings, anchored, unknown_setting, validated
+from marl_runtime.config.layers import PART_KEYS, Rule, RunSettings, anchored, unknown_setting, validated
 from marl_runtime.config.presets import PRESETS, defaults_in, named_sides, preset_name, preset_values
 from marl_runtime.envs.contract import AgentID, EnvSpec
 from marl_runtime.envs.wording import name_agents, name_stem
 from marl_runtime.errors import UsageError, unknown_name
 from marl_runtime.learners.registry import DEFAULT_ALGORITHM, Algorithm, built_in_settings, find_algorithm
 from marl_runtime.learners.settings import AgentSettings, LearningSettings
-from marl_runtime.networks.registry import BUILT_IN, with_parts
+from marl_runtime.networks.registry import is_built_in, with_parts
 from marl_runtime.networks.team_models.base import team_model_class
 
 SideFinder = Callable[[list[AgentID]], list[list[AgentID]]]
@@ -28,7 +28,6 @@ _RESERVED_NAMES = ("mean", "team")
 _MOST_NAMED = 30
 _MOST_WEIGHTS = 50_000_000
 _FILE_KEYS = ("agents", "format", "grid", "origin")
-_PARTS = ("algo", *BUILT_IN)
 # The settings in which the algorithms of one learner differ.
 _NAMING_KEYS = ("rnn", "critic_input", "share", "twin", "policy_delay", "target_noise")
 
@@ -65,7 +64,7 @@ class _Declared:
 
 def _users_defaults(settings: type[AgentSettings]) -> dict[str, Any]:
     """A default of `model` and its kin may be the class itself."""
-    users = [base for base in settings.__mro__ if base.__module__.partition(".")[0] != "marl_runtime"]
+    users = [base for base in settings.__mro__ if not is_built_in(base)]
     declared = {key for base in users for key in get_annotations(base)}
     fields = {key: x for key, x in settings.model_fields.items() if key in declared and not x.is_required()}
     return anchored({key: x.get_default(call_default_factory=True) for key, x in fields.items()}, Path.cwd())
@@ -102,7 +101,7 @@ def resolve_agents(
             written[agent] = _overlaid(written[agent], rule.values, spec)
     written = {agent: {"algo": DEFAULT_ALGORITHM} | values for agent, values in written.items()}
     declared = cache(_Declared.of)
-    kinds = {a: declared(*((k, own[k]) for k in _PARTS if k in own)) for a, own in written.items()}
+    kinds = {a: declared(*((k, own[k]) for k in PART_KEYS if k in own)) for a, own in written.items()}
     for rule, agents in matches:
         _check_keys_apply(rule, {kinds[agent] for agent in agents})
     bare = {agent: kinds[agent].settings_of(agent, values, {}) for agent, values in written.items()}

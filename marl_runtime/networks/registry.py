@@ -30,6 +30,10 @@ BUILT_IN = {
 }
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "marl_runtime"
+
+
 def load_part(key: str, name: str) -> Any:
     """The class or function that `key = name` names. None stands for the built-in layers."""
     if ":" in name:
@@ -67,12 +71,7 @@ def _merged(base: Any, *parts: type[Settings]) -> Any:
 
 def _require_one_meaning(base: Any, parts: list[Any]) -> None:
     """An agent's settings are one table, so two classes that declare one name would share its value."""
-    ours = {
-        key
-        for kind in base.__mro__
-        if kind.__module__.partition(".")[0] == "marl_runtime"
-        for key in getattr(kind, "model_fields", ())
-    }
+    ours = {key for kind in base.__mro__ if is_built_in(kind) for key in getattr(kind, "model_fields", ())}
     declared: dict[str, Any] = {}
     for part in parts:
         for key, field in part.model_fields.items():

@@ -50,6 +50,6 @@ class RunningMeanStd(nn.Module):
     def standardise(self, x: Tensor) -> Tensor:
         return (x - self.mean) * self.gain
 
-    def restore(self, x: Tensor) -> Tensor:
-        """The inverse of `standardise`."""
-        return torch.addcmul(self.mean, x, self.std)
+    def restore(self, x: Tensor, columns: slice = slice(None)) -> Tensor:
+        """The inverse of `standardise`, for all columns or some."""
+        return torch.addcmul(self.mean[columns], x, self.std[columns])

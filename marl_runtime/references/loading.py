@@ -31,6 +31,11 @@ def load_reference(text: str) -> Any:
     return found
 
 
+def short_name(reference: str) -> str:
+    """The name without its file or module, which stays the same when the file is copied or moved."""
+    return reference.rpartition(":")[2]
+
+
 def absolute_reference(text: str, base: Path) -> str:
     """`text` with a relative file taken from the folder `base`. Any other text is returned as it is."""
     home, _, name = text.strip().rpartition(":")

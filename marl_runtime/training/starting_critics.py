@@ -10,6 +10,7 @@ from marl_runtime.envs.values import split
 from marl_runtime.envs.wording import name_agents
 from marl_runtime.errors import MarlError
 from marl_runtime.learners.base import Learner
+from marl_runtime.references.loading import short_name
 from marl_runtime.training.saved_learners import SavedLearners
 
 _NETWORKS, _SCALES = ("critic", "mixer"), ("scales",)
@@ -58,8 +59,7 @@ def _counterpart(learner: Learner, saved: Sequence[Learner]) -> Learner:
     for here, there in zip(own.values(), _settings(source).values(), strict=True):
         for key in _SAME_MEANING:
             new, old = (getattr(settings, key, None) for settings in (here, there))
-            # A user's file may have been copied or moved.
-            if None not in (new, old) and str(new).rpartition(":")[2] != str(old).rpartition(":")[2]:
+            if None not in (new, old) and short_name(str(new)) != short_name(str(old)):
                 raise _Misfit(f"It has {key} = {new!r} here, and had {old!r} there.")
     if _inputs(learner) != _inputs(source):
         raise _Misfit("It reads other inputs than it did there.")

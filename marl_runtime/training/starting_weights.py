@@ -7,6 +7,7 @@ from torch import Tensor
 
 from marl_runtime.errors import UsageError
 from marl_runtime.networks.policy import Policy
+from marl_runtime.references.loading import short_name
 
 _SAME_FUNCTION = ("model", "hidden", "activation", "rnn", "layer_norm", "input_norm", "normalize_obs")
 _SAME_CORE = ("rnn_layers", "rnn_skip")
@@ -18,7 +19,7 @@ def copy_weights(policy: Policy, source: Policy, slots: Sequence[int], name: str
     for key in _SAME_FUNCTION + _SAME_CORE * policy.settings.recurrent:
         here, there = getattr(policy.settings, key), getattr(source.settings, key)
         if key == "model":  # Its file may have been copied or moved.
-            here, there = here.rpartition(":")[2], there.rpartition(":")[2]
+            here, there = short_name(here), short_name(there)
         if here != there and not (key == "normalize_obs" and here and there):
             raise UsageError(
                 f"Policy {name!r} has {key} = {here!r}, but its weights in {run} have {there!r}."

@@ -114,8 +114,7 @@ class ValueScale(nn.Module):
         self._normalize, self.values = normalize, RunningMeanStd(width)
 
     def real(self, outputs: Tensor, columns: slice = EVERY) -> Tensor:
-        mean, std = self.values.mean, self.values.std
-        return torch.addcmul(mean[columns], outputs, std[columns]) if self._normalize else outputs
+        return self.values.restore(outputs, columns) if self._normalize else outputs
 
     def forward(self, targets: Tensor, fitted: Tensor) -> Tensor:
         """What the outputs should be."""

@@ -12,7 +12,7 @@ from typing import Any
 from marl_runtime.config.layers import RunSettings, anchored
 from marl_runtime.envs.values import describe
 from marl_runtime.errors import UsageError, unknown_name
-from marl_runtime.references.loading import load_reference
+from marl_runtime.references.loading import load_reference, short_name
 from marl_runtime.references.objects import is_unnamed, lives_in_this_process, reference_to
 from marl_runtime.training.callbacks.base import Callback
 from marl_runtime.training.callbacks.wandb import WandB
@@ -27,11 +27,6 @@ _WHAT_IS_TAKEN = (
 
 class LostCallback(UsageError):
     """The run was given an object that only the program which started it had."""
-
-
-def short_name(reference: str) -> str:
-    """The name under which `callback_options` holds its options."""
-    return reference.rpartition(":")[2]
 
 
 def check_callbacks(settings: RunSettings) -> list[Callable[[], Any]]:
