@@ -6,14 +6,14 @@ import numpy as np
 
 from marl_runtime.envs.wrappers import VectorWrapper
 
-_COASTING_SECONDS, _PUSH = 0.4, 0.2  # How far a body drifts for its speed, and for one move.
+_LOOK_AHEAD_SECONDS, _PUSH = 0.2, 0.05  # The best pair of eleven that were tried, on other episodes.
 _MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 _ORDERS = np.array([*permutations(range(3))])
 
 
 def towards(goal: np.ndarray, velocity: np.ndarray) -> np.ndarray:
-    """The move after which a body would come to rest nearest to `goal`, (E, 2), as seen from it."""
-    miss = (goal - _COASTING_SECONDS * velocity)[:, None] - _PUSH * _MOVES
+    """The move that would soon bring a body nearest to `goal`, (E, 2), as seen from it."""
+    miss = (goal - _LOOK_AHEAD_SECONDS * velocity)[:, None] - _PUSH * _MOVES
     return np.linalg.norm(miss, axis=-1).argmin(-1)
 
 
