@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
+from torch.jit import ScriptModule
 from torch.utils.hooks import RemovableHandle
 
 from marl_runtime.capture.marks import ASKS, MARKS
@@ -153,6 +154,8 @@ class Guards:
             return
         self._paths[id(value)] = path
         inner: Iterable[Any] = ()
+        if isinstance(value, ScriptModule) or (isinstance(value, Tensor) and value._backward_hooks):
+            raise NotCapturable(f"{path} runs code that cannot be inspected")
         if isinstance(value, Tensor):
             self._tensors.append(value)
         elif isinstance(value, np.ndarray):

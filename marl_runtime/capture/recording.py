@@ -160,6 +160,8 @@ class Recorder(TorchDispatchMode):
             raise NotCapturable(f"{func} passes numbers between Python and a tensor")
         kwargs, declared = kwargs or {}, func._schema.arguments
         given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
+        if given.get("training") and given.get("running_mean") is not None:
+            raise NotCapturable(f"{func} updates running statistics without declaring it")
         written = tree_leaves([given.get(each.name, []) for each in declared if each.is_write])
         if Tag.inplace_view in func.tags:
             return func(*args, **kwargs)

@@ -25,6 +25,10 @@ def _trainable(network: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
+def _addresses(parameters: list[nn.Parameter]) -> tuple[int, ...]:
+    return tuple(map(Tensor.data_ptr, parameters))
+
+
 def _join(parameters: list[nn.Parameter]) -> Tensor:
     """Make the parameters views of one vector, which is returned."""
     if not parameters:
@@ -60,6 +64,7 @@ class Optimiser:
         self.network, self._settings, self._lr = network, settings, varying(lr)
         self.parameters = _trainable(network)
         self.weights = _join(self.parameters)
+        self._addresses = _addresses(self.parameters)
         self._moments = [torch.zeros_like(self.weights), torch.zeros_like(self.weights)]
         self._steps = self.weights.new_zeros(())
         self._hastened: list[tuple[Tensor, float]] = []
@@ -71,6 +76,13 @@ class Optimiser:
     def gradient(self, loss: Tensor, **options: bool) -> Tensor:
         """`options` are those of `torch.autograd.grad`."""
         return joint_gradient([self], loss, **options)[0]
+
+    def rejoin(self) -> None:
+        """After `parameter.data = ...`, the parameter has left the vector that is stepped."""
+        if _addresses(self.parameters) != self._addresses:
+            self.weights.copy_(parameters_to_vector(self.parameters).detach())
+            vector_to_parameters(self.weights, self.parameters)
+            self._addresses = _addresses(self.parameters)
 
     def assign(self, weights: Tensor) -> None:
         self.weights.copy_(weights)
@@ -114,6 +126,8 @@ class Optimiser:
 
 def joint_gradient(optimisers: list[Optimiser], loss: Tensor, **options: Any) -> list[Tensor]:
     """The gradient of one loss, as a vector for each optimiser."""
+    for optimiser in optimisers:
+        optimiser.rejoin()
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
     gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True, **options))
     flat = [[next(gradients).reshape(-1) for _ in each.parameters] for each in optimisers]

@@ -285,7 +285,9 @@ class _UserEncoder(Encoder):
         flat = []
         for space, leaf in zip(self.leaves, obs, strict=True):
             discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-            flat.append(leaf.reshape(-1, *shape_of(space)).to(torch.int64 if discrete else torch.float32))
+            rows = leaf.reshape(-1, *shape_of(space))
+            # A copy, since `x /= 255` in the module would otherwise change the buffer.
+            flat.append(rows.to(torch.int64 if discrete else torch.float32, copy=True))
         return nest(self.space, iter(flat))
 
     def forward(self, obs: Leaves) -> Tensor:

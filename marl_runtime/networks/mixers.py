@@ -58,5 +58,5 @@ class StateMixer(nn.Module):
 
     def forward(self, values: Tensor, sources: Sequence[Leaves], alive: Tensor) -> Tensor:
         """(T, B, N) to (T, B, 1)."""
-        state = self.inputs(sources).flatten(0, 2)
+        state = self.inputs(sources).flatten(0, 2).clone()  # The module may change it in place.
         return self.module(values.flatten(0, 1), state, alive.flatten(0, 1)).reshape(*values.shape[:2], 1)

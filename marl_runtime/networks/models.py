@@ -29,7 +29,8 @@ class RowModel(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.module(x.reshape(-1, self.in_features)).reshape(*x.shape[:-1], self.out_features)
+        rows = x.reshape(-1, self.in_features).clone()  # The module may change them in place.
+        return self.module(rows).reshape(*x.shape[:-1], self.out_features)
 
 
 class Stages(NamedTuple):

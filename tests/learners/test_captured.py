@@ -148,6 +148,42 @@ def test_a_users_object_is_watched_like_ours():
     assert assert_same_run(TALK, f"{__file__}:Curious")[1] > 0
 
 
+def test_a_hook_that_is_removed_stops_acting():
+    def freeze_for_a_while(learner, patch):
+        with learner.groups[0].policy.output.weight.register_hook(torch.zeros_like):
+            for _ in range(12):
+                learner._learn()
+
+    assert_same_run(TALK, "masac", freeze_for_a_while)
+
+
+class Divided(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.by = 1.0
+
+    def forward(self, x):
+        return x / self.by
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module_follows_its_attributes():
+    module = torch.jit.script(Divided())
+    function = captured.Captured(module)
+    assert {function(torch.ones(1)).item() for _ in range(50)} == {1}
+    module.by = 2.0
+    assert function(torch.ones(1)).item() == 0.5
+
+
+@torch.no_grad()
+def test_each_batch_counts_once_in_running_statistics():
+    layer = torch.nn.BatchNorm1d(1, momentum=0.01)
+    function = captured.Captured(layer)
+    for _ in range(50):
+        function(torch.ones(2, 1))
+    assert layer.running_mean.item() == pytest.approx(1 - 0.99**50)
+
+
 def test_a_copy_of_a_captured_function_starts_afresh():
     function = captured.Captured(torch.neg)
     assert [function(torch.ones(1)).item() for _ in range(50)] == [-1] * 50 and function.repeats

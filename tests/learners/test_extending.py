@@ -136,6 +136,67 @@ def test_a_plain_mean_is_right_however_a_minibatch_is_sharded(monkeypatch):
     assert harness.learner.logged["a/one"].item() == pytest.approx(1)
 
 
+class Alternating(extend.PPO):
+    calls = 0
+
+    def policy_loss(self, group, batch, output):
+        loss, logs = super().policy_loss(group, batch, output)
+        self.calls += 1
+        return loss, logs | ({"one": 1.0} if self.calls % 2 else {"ten": 10.0, "hundred": 100.0})
+
+
+def test_a_number_that_is_logged_only_at_times_is_averaged_over_those():
+    harness = Harness(Counting, 3, algo=Alternating, **ON_POLICY)
+    harness.advance(10)
+    logged = [harness.learner.logged[f"a/{name}"].item() for name in ("one", "ten", "hundred")]
+    assert logged == pytest.approx([1, 10, 100])
+
+
+class Halving(nn.Linear):
+    """An encoder, a model or a mixer."""
+
+    def forward(self, *inputs):
+        return super().forward(self.halved(inputs[len(inputs) // 2])) + (len(inputs) > 1 and inputs[0])
+
+    def halved(self, x):
+        return x / 2
+
+
+class HalvingInPlace(Halving):
+    def halved(self, x):
+        return x.div_(2)
+
+
+@pytest.mark.parametrize("part", ["encoder", "model", "mixer"])
+def test_a_part_may_change_its_input_in_place(part):
+    def weights(kind):
+        make = {
+            "encoder": lambda space: kind(space.shape[0], 4),
+            "model": lambda inputs, outputs, settings: kind(inputs, outputs),
+            "mixer": lambda agents, inputs, settings: kind(inputs, 1),
+        }[part]
+        own = {"algo": "qmix", **OFF_POLICY} if part == "mixer" else {"algo": "mappo", **ON_POLICY}
+        harness = Harness("mpe/simple", 4, **own, **{part: make})
+        harness.advance(60)
+        assert harness.learner.updates
+        return harness.team.weights()
+
+    torch.testing.assert_close(weights(HalvingInPlace), weights(Halving), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("algo", "settings"), [("mappo", ON_POLICY), ("maddpg", OFF_POLICY)])
+def test_a_weight_that_is_given_new_data_goes_on_learning(algo, settings):
+    def weights(change):
+        harness = Harness(Counting, 3, algo=algo, **settings)
+        for parameter in harness.learner.groups[0].policy.parameters():
+            change(parameter)
+        harness.advance(80)
+        return harness.team.weights()
+
+    rebound = weights(lambda parameter: setattr(parameter, "data", parameter.data / 2))
+    torch.testing.assert_close(rebound, weights(lambda parameter: parameter.data.div_(2)), rtol=0, atol=0)
+
+
 def test_weights_play_without_the_class_that_trained_them(tmp_path):
     run = short_run(tmp_path, Counting, algo=Method, model=Wide, units=3, **ON_POLICY)
     described = tmp_path / "run.json"

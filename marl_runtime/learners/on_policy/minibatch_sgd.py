@@ -6,7 +6,7 @@ lets threads share the work while the result stays the same for any number of th
 
 import math
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -85,8 +85,8 @@ class _Gradients:
             batches.append(own._replace(weights=weights))
         loss, logs = loss_of(*batches)
         numbers = [x.reshape(()) if isinstance(x, Tensor) else loss.new_full((), x) for x in logs.values()]
-        logged = torch.stack(numbers).detach() * share if numbers else loss.new_zeros(0)
-        return self._optimiser.gradient(loss * share), logged, [*logs]
+        logged = torch.stack([*numbers, loss.new_ones(())]).detach() * share
+        return self._optimiser.gradient(loss * share), logged, tuple(logs)
 
 
 def _is_large(x: Tensor) -> bool:
@@ -106,34 +106,41 @@ class _Descent:
         size = math.ceil(task.chunks / minibatches)
         self._shards = min(math.ceil(size * task.chunk_size / shard_size(task.optimiser)), max(size - 1, 1))
         self.shard_size = size * task.chunk_size / self._shards
-        self._names: list[str] = []
-        self._logs: list[list[Tensor]] = []
+        self._norms: list[Tensor] = []
+        self._logs: dict[tuple[str, ...], list[Tensor]] = defaultdict(list)
+        """By the names that a shard logged: its numbers times its share, and then that share."""
         self._lock = threading.Lock()
 
     def mean_logs(self) -> dict[str, Tensor]:
-        logs, norms = (torch.stack(each).mean(0) for each in zip(*self._logs, strict=True))
-        return dict(zip(self._names, logs, strict=True)) | {"grad_norm": norms}
+        totals: dict[str, Any] = defaultdict(int)
+        shares: dict[str, Any] = defaultdict(int)
+        for names, logged in self._logs.items():
+            *numbers, share = torch.stack(logged).sum(0)
+            for name, number in zip(names, numbers, strict=True):
+                totals[name], shares[name] = totals[name] + number, shares[name] + share
+        means = {name: total / shares[name] for name, total in totals.items()}
+        return means | {"grad_norm": torch.stack(self._norms).mean()}
 
     def next_shards(self) -> list[Work]:
         """The shards of the next minibatch; none at the end."""
         if not self._minibatches:
             return []
         minibatch = self._minibatches.popleft()
-        self._results: dict[int, list[Tensor]] = {}
+        self._results: dict[int, tuple] = {}
         shards = enumerate(minibatch.tensor_split(self._shards))
         return [partial(self._differentiate, minibatch, *numbered) for numbered in shards]
 
     def _differentiate(self, minibatch: Tensor, number: int, shard: Tensor) -> list[Work]:
         with torch.enable_grad():
-            *result, self._names = self._gradients.of_shard(self._task.loss, minibatch, shard)
+            result = self._gradients.of_shard(self._task.loss, minibatch, shard)
         with self._lock:
             self._results[number] = result
             if len(self._results) < self._shards:
                 return []
-        gradient, logged = (
-            reduce(add, parts) for parts in zip(*map(self._results.get, range(self._shards)), strict=True)
-        )
-        self._logs.append([logged, self._task.optimiser.step(gradient)])
+        gradients, logs, names = zip(*map(self._results.get, range(self._shards)), strict=True)
+        for own, logged in zip(names, logs, strict=True):
+            self._logs[own].append(logged)
+        self._norms.append(self._task.optimiser.step(reduce(add, gradients)))
         return self.next_shards()
 
 
