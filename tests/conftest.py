@@ -21,6 +21,21 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="add the slow tests and the repeated cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thorough"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_usual(item)])
+        items[:] = filter(is_usual, items)
+
+
+def is_usual(item):
+    mark = item.get_closest_marker("thorough")
+    return mark is None or any(word in item.name.partition("[")[2] for word in mark.kwargs.get("but", ()))
+
+
 def pytest_collection_finish():
     """Torch and Numba leave millions of objects, which every full collection would walk again."""
     gc.freeze()

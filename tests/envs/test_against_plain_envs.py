@@ -85,6 +85,7 @@ def assert_same_as_plain(factory, workers):
 
 
 @pytest.mark.parametrize(("workers", "examples"), [(0, 50), (2, 6)])
+@pytest.mark.thorough(but=["0-50"])
 def test_a_vector_env_equals_plain_envs(workers, examples):
     @settings(max_examples=examples, derandomize=True, deadline=None, database=None)
     @given(factories())

@@ -170,6 +170,7 @@ def test_rewards_earned_off_turn_arrive(make):
 
 
 @pytest.mark.parametrize(("num_envs", "steps"), [(3, 100), (128, 8)])
+@pytest.mark.thorough(but=["3-100"])
 def test_back_ends_agree_to_the_byte(build, num_envs, steps):
     records = []
     for workers in (0, 1, 2):

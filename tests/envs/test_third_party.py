@@ -28,6 +28,7 @@ ENVS = [
 
 @pytest.mark.filterwarnings("ignore:.*render mode")
 @pytest.mark.parametrize(("name", "options", "count"), ENVS, ids=[name for name, *_ in ENVS])
+@pytest.mark.thorough(but=["knights", "tictactoe", "lbforaging"])
 def test_workers_change_nothing_and_a_snapshot_replays(build, name, options, count):
     here, away = (build(name, workers=workers, compiled=False, env_kwargs=options) for workers in (0, 2))
     for env in (here, away):

@@ -113,6 +113,7 @@ def test_a_finished_sweep_touches_nothing(swept):
     assert stamps(home / "out") == before
 
 
+@pytest.mark.thorough
 def test_a_stopped_sweep_leaves_no_process_and_resumes_exactly(marl, tmp_path):
     file, out = write_sweep(tmp_path, {"seed": [0, 1, 2]}, steps=1000), tmp_path / "out"
     runs = [out / f"seed={seed}" for seed in range(3)]

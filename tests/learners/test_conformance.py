@@ -23,5 +23,6 @@ CELLS = {
 
 
 @pytest.mark.parametrize(("task", "algo"), CELLS.items())
+@pytest.mark.thorough(but=["units", "feature map", "step cost", "clock", "late pay", "sacrifice", "turns"])
 def test_default_settings_near_the_optimum(task, algo):
     assert TASKS[task].share(algo, seed=0) >= PASS

@@ -48,6 +48,7 @@ def test_a_team_of_one_discrete_and_one_continuous_agent_nears_the_optimum(algo)
         ("rmatd3", {"prioritized": True, "twin": "heads", "other_actions": "buffer", "share_critic": False}),
     ],
 )
+@pytest.mark.thorough
 def test_other_settings_reach_the_optimum(algo, settings):
     """Plain LayerNorm over the input would erase the scout's one-number cue."""
     assert scores(Cues, algo, **settings) == {"scout": 1, "guard": 2}
@@ -56,11 +57,13 @@ def test_other_settings_reach_the_optimum(algo, settings):
 @pytest.mark.parametrize(
     ("algo", "rnn"), [*((algo, "gru") for algo in RECURRENT), ("mappo", "lstm"), ("iql", "lstm")]
 )
+@pytest.mark.thorough(but=["rmappo", "rmaddpg", "rmasac", "rqmix", "mappo-lstm"])
 def test_recurrent_learners_remember(algo, rnn):
     assert scores(Recall, algo, rnn=rnn) == {"agent": 1}
 
 
 @pytest.mark.parametrize("seed", range(1, 5))
+@pytest.mark.thorough
 def test_a_discrete_policy_does_not_stick_where_its_critic_is_flat(seed):
     """With `action_blur = 0`, about a third of seeds end on a constant answer."""
     assert scores(Recall, "risac", seed=seed) == {"agent": 1}

@@ -95,6 +95,7 @@ def test_but_not_past_the_neighbour_graph():
 @pytest.mark.parametrize(
     "own", [ON_POLICY | {"algo": "mat", "rnn": "gru"}, OFF_POLICY | {"algo": "masac", "model": "attention"}]
 )
+@pytest.mark.thorough(but=["own0"])
 def test_a_team_resumes_exactly(tmp_path, own):
     whole, stopped = (
         short_run(tmp_path / "whole", Ragged, **own),
@@ -103,6 +104,7 @@ def test_a_team_resumes_exactly(tmp_path, own):
     assert learned_by(resume(stopped, quiet=True)) == learned_by(whole)
 
 
+@pytest.mark.thorough
 def test_the_loaded_and_the_exported_team_act_as_the_trained_one(tmp_path):
     run = short_run(tmp_path, Ragged, algo="mat", rnn="gru", output_gain=1, **ON_POLICY | {"steps": 40})
     (file,) = set(export_run(run).values())

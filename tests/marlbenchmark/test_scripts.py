@@ -32,6 +32,7 @@ def fake_python(folder, last_line=""):
     return str(path)
 
 
+@pytest.mark.thorough
 def test_a_sweep_writes_beside_the_script_and_logs_to_offline_wandb(scripts, tmp_path):
     tiny = TINY_ON.replace("--use_wandb", "--num_env_steps 20 --cuda").split()
     homes = {f"WANDB_{name}_DIR": str(tmp_path / "wandb") for name in ("CONFIG", "CACHE", "DATA")}

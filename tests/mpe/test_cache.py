@@ -58,6 +58,7 @@ def install(tmp_path):
     return tmp_path
 
 
+@pytest.mark.thorough
 def test_a_read_only_install_is_cached_by_racing_processes_and_never_stale(install):
     assert [result[:2] for result in run(install, copies=3)] == [[0.5, 3.0]] * 3
     assert run(install) == [[0.5, 3.0, False]]

@@ -65,6 +65,7 @@ def test_bad_options_are_refused(name, options, message):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("name", SCENARIO_NAMES)
+@pytest.mark.thorough(but=["False"])
 def test_pettingzoos_own_tests_pass(name, continuous):
     parallel_api_test(parallel_env(name, continuous_actions=continuous), num_cycles=30)
     parallel_seed_test(lambda: parallel_env(name, continuous_actions=continuous), num_cycles=30)

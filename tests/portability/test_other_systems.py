@@ -59,6 +59,7 @@ def test_workers_on_windows_step_alike_and_die_with_their_parent(imitate):
 
 
 @pytest.mark.parametrize("system", ["win32", "darwin"])
+@pytest.mark.thorough(but=["win32"])
 def test_a_sweep_never_forks_and_its_runs_save_when_it_is_killed(imitate, tmp_path, system):
     imitate(system)
     file, out = write_sweep(tmp_path, {"seed": [0]}), tmp_path / "out"

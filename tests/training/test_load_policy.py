@@ -56,6 +56,7 @@ def test_a_moved_folder_alone_gives_the_same_actions(tmp_path, scenario, setting
             loaded.reset()
 
 
+@pytest.mark.thorough
 def test_mappo_learns_to_communicate_and_shows_it_in_mpe2_itself(tmp_path):
     team = load_policy(short_run(tmp_path, steps=1_000_000, num_envs="auto", log_interval="auto"))
     env, total = simple_speaker_listener_v4.parallel_env(), 0

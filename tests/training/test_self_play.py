@@ -119,6 +119,7 @@ def test_self_play_resumes_exactly(tmp_path, scenario, settings):
     assert resumed.standings == whole.standings != {}
 
 
+@pytest.mark.thorough
 def test_the_magnet_damps_cycling(tmp_path):
     class Farthest(Callback):
         distance = 0.0

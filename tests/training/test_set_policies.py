@@ -111,6 +111,7 @@ def stacked(env):
     ],
     ids=lambda chosen: chosen["algo"],
 )
+@pytest.mark.thorough(but=["rmappo", "qmix"])
 def test_a_run_on_sets_resumes_exactly(tmp_path, chosen):
     chosen = chosen | {"steps": 240, "log_interval": 4}
     whole = short_run(tmp_path / "whole", Basket, **chosen)
