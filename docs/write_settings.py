@@ -45,8 +45,9 @@ PRESET_TEXT = """
 ## Presets
 
 `"general"` is the defaults above, with a few that follow the env. Besides those in the table, feed-forward
-PPO has half as many `epochs` in a compiled env. And where simultaneous play has a time limit T above 20, a
-Q-learner's `gamma` is 1 - 2.5 / T, held between 0.95 and 0.99. A run's `config.toml` shows what it got.
+PPO has 2 `epochs` in a compiled env, or 4 with Box actions. And where simultaneous play has a time limit T
+above 20, a Q-learner's `gamma` is 1 - 2.5 / T, held between 0.95 and 0.99. A run's `config.toml` shows what
+it got.
 
 `"mpe"` is tuned on the MPE, but leaves `normalize_obs` on if there is a `wrapper`.
 `"self_play"` keeps [competing sides](competitive-games.md#the-defaults) exploring.

@@ -40,17 +40,35 @@ RECURRENT: Preset = {
 """Under every preset. A recurrent update costs more and sees correlated steps, so there are fewer."""
 
 FEED_FORWARD: Preset = {
-    QSettings: {"hidden": (128, 128), "activation": "tanh", "lr": 2e-3, "lr_decay": True},
+    QSettings: {
+        "hidden": (128,) * 3,
+        "activation": "tanh",
+        "lr": 2e-3,
+        "lr_decay": True,
+        "epsilon_end": 0.25,
+    },
     QMixSettings: {"mixer_warmup": 0.5},
 }
-"""Part of "general". Under sparse rewards, the values of ReLU networks stayed at those of random play."""
+"""Part of "general". Under sparse rewards, the values of ReLU networks stayed at those of random play, and
+with less exploration a team never came upon what its agents can only do together.
+"""
 
 CONTINUOUS: Preset = {
     LearningSettings: {"hidden": (128, 128), "activation": "relu"},
-    PPOSettings: {"lr": 1e-3, "epochs": 8, "entropy_coef": 0.005, "initial_std": 0.6},
-    ActorCriticSettings: {"lr": 1.5e-3, "lr_decay": True, "updates_per_step": 0.05, "n_step": 2, "tau": 0.04},
+    PPOSettings: {"lr": 1e-3, "epochs": 5, "entropy_coef": 0.02, "entropy_decay": True, "initial_std": 0.6},
+    ActorCriticSettings: {
+        "lr": 1.5e-3,
+        "lr_decay": True,
+        "updates_per_step": 0.05,
+        "n_step": 2,
+        "tau": 0.04,
+        "warmup_steps": "auto",
+    },
 }
-"""Part of "general", for feed-forward networks in an env where every agent has Box actions."""
+"""Part of "general", for feed-forward networks in an env where every agent has Box actions.
+
+With less entropy or random play, robots kept the first gait that paid, such as a dive or a crawl on the back.
+"""
 
 PRESETS: dict[str, Preset] = {
     "general": {},

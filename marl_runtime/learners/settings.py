@@ -185,8 +185,8 @@ class ReplaySettings(LearningSettings):
     """Earlier steps replayed before a window, to warm the hidden state up."""
     updates_per_step: Annotated[Rate, Field(le=100), LEARNER_WIDE] = 0.04
     """Updates for each env step, however many envs there are; at most 100."""
-    warmup_steps: Annotated[Count, LEARNER_WIDE] = 1000
-    """Env steps of random play before the first update."""
+    warmup_steps: Annotated[Count | Auto, LEARNER_WIDE] = 1000
+    """Env steps of random play before the first update. `"auto"`: 2% of the run, from 1,000 to 20,000."""
     tau: Annotated[ScheduledFraction, LEARNER_WIDE] = 0.02
     """How far target networks move towards the trained ones; 1 is a copy."""
     target_interval: Annotated[Positive, LEARNER_WIDE] = 1

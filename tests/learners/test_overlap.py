@@ -1,11 +1,22 @@
 """On Python envs, off-policy updates are made while the envs take their next step."""
 
+import pytest
 import torch
 
+from benchmarks.conformance.envs import Aim
 from marl_runtime import make_vec_env, train
 from marl_runtime.runs.saved_team import load_team
 from tests.harness import Harness
 from tests.tasks import Ragged
+
+
+@pytest.mark.parametrize(("steps", "warmup"), [(10_000, 1000), (100_000, 2000), (10**8, 20_000)])
+def test_a_box_team_first_plays_at_random_for_a_share_of_its_run(steps, warmup):
+    learner = Harness(Aim, steps=steps, algo="masac").learner
+    chances = []
+    for learner.steps in (warmup - 1, warmup):
+        chances.append(learner.epsilon(learner.settings))
+    assert chances == [1, 0]
 
 
 def test_updates_that_fall_due_are_made_in_the_next_step_and_survive_a_checkpoint():

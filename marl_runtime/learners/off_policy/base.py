@@ -213,7 +213,7 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         return self.epsilon(self.groups[index].settings)
 
     def epsilon(self, settings: ReplaySettings) -> float:
-        if self.steps < settings.warmup_steps:
+        if self.steps < self._warmup_steps():
             return 1.0
         fallen = min(self.steps / max(settings.epsilon_steps, 1), 1)
         return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
@@ -299,8 +299,11 @@ class OffPolicy(Learner, Generic[ReplaySettingsT]):
         return batch._replace(extra=map_tensors(itemgetter(slots), self._extra.fields)), sample
 
     def _updates_due(self) -> int:
-        settings = self.settings
-        return int(max(self.steps - settings.warmup_steps, 0) * settings.updates_per_step + 1e-6)
+        return int(max(self.steps - self._warmup_steps(), 0) * self.settings.updates_per_step + 1e-6)
+
+    def _warmup_steps(self) -> int:
+        written = self.settings.warmup_steps
+        return min(max(self.context.total_steps // 50, 1000), 20_000) if written == "auto" else written
 
     def _learn(self) -> None:
         batch, sample = self.sample()
