@@ -260,7 +260,7 @@ def test_the_paper_preset_is_plain_maddpg():
         (FORAGING, {"max_episode_steps": 20}, "riql", {"gamma": 0.99, "hidden": (64, 64), "eval_epsilon": 0}),
         ("gym:rware:rware-tiny-2ag-v2", {"max_steps": 125}, "vdn", {"gamma": 0.98}),
         ("gym:rware:rware-tiny-2ag-v2", {}, "vdn", {"gamma": 0.99}),
-        ("sisl/multiwalker-v10", {}, "happo", {"epochs": 8, "hidden": (128, 128), "initial_std": 0.6}),
+        ("sisl/multiwalker-v10", {}, "happo", {"epochs": 5, "hidden": (128, 128), "initial_std": 0.6}),
         ("sisl/multiwalker-v10", {}, "masac", {"activation": "relu", "lr_decay": True}),
     ],
 )
