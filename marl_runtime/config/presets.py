@@ -46,6 +46,7 @@ FEED_FORWARD: Preset = {
         "lr": 2e-3,
         "lr_decay": True,
         "epsilon_end": 0.25,
+        "advantage_learning": 0.7,
     },
     QMixSettings: {"mixer_warmup": 0.5},
 }

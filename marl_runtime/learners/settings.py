@@ -258,6 +258,8 @@ class QSettings(ReplaySettings):
     """As above. A Q-learner's agents have one loss, so they have this in common."""
     td_lambda: Annotated[Fraction, LEARNER_WIDE] = 0.6
     """The lambda of Peng's Q(lambda) targets, which reach to a window's end. 0 gives one-step targets."""
+    advantage_learning: Annotated[float, Field(ge=0, lt=1), LEARNER_WIDE] = 0.0
+    """Widens the gaps between the best action's output and the others' by 1 / (1 - this)."""
     double_q: Annotated[bool, LEARNER_WIDE] = True
     """Choose the next action with the trained network, and value it with the target."""
 

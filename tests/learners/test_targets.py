@@ -144,6 +144,23 @@ def test_double_q_learning_chooses_with_the_trained_network(double_q, expected):
     assert targets_of(learner) == [[expected]]
 
 
+def test_advantage_learning_widens_the_gap_and_keeps_the_values():
+    """The actions pay 1 and 0.7. A gap of 0.3 over 1 - 0.7 is 1."""
+
+    class Bandit(OneStep):
+        def reward(self, agent, actions):
+            return [1, 0.7][actions[agent]]
+
+    own = {"epsilon_end": 1, "normalize_rewards": False, "warmup_steps": 0, "updates_per_step": 0.1}
+    harness = Harness(partial(Bandit, True, False), 10, 4000, algo="iql", lr=0.01, hidden=[8], **own)
+    harness.advance(400)
+    learner = harness.learner
+    batch, _ = learner.sample()
+    (output,) = learner.outputs(learner.policies, batch, EVERY)
+    assert output.outputs[0, 0, 0].tolist() == pytest.approx([1, 0], abs=0.02)
+    assert learner.logged["agent/value"].item() == pytest.approx(0.85, abs=0.03)
+
+
 @pytest.mark.parametrize("algo", ["iql", "rqmix"])
 def test_exploration_reaches_neither_targets_nor_evaluation(algo):
     fixed = {"algo": algo, "steps": 40, "warmup_steps": 0, "updates_per_step": 0, "normalize_rewards": False}

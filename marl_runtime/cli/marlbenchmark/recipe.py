@@ -205,7 +205,7 @@ def _off_policy(recipe: Recipe, num_envs: int, episode: int) -> None:
 
 def _q_learning(recipe: Recipe) -> None:
     flags = recipe.flags
-    recipe.fix(weight_decay=0.0)
+    recipe.fix(weight_decay=0.0, advantage_learning=0.0)
     recipe.copy(double_q="use_double_q")
     if flags.algorithm_name in OVER_EPISODES:
         recipe.put("rnn", "gru" if flags.use_rnn_layer else "none", "use_rnn_layer")

@@ -68,8 +68,17 @@ class IQL(OffPolicy[QSettings]):
 
     def _mixed_values(self, batch: Batch, outputs: list[PolicyOutput]) -> Tensor:
         rows = zip(self.groups, outputs, batch.actions, strict=True)
-        chosen = [group.policy.head.value_of(own.outputs[NOW], action) for group, own, action in rows]
+        chosen = [self._value_of(group, own.outputs[NOW], action) for group, own, action in rows]
         return self.mix(concatenate(chosen) * batch.loss_mask, batch, target=False)
+
+    def _value_of(self, group: Group[QSettings], outputs: Tensor, actions: Tensor) -> Tensor:
+        """Under advantage learning, outputs lie further below the best one than their actions' values do."""
+        head, share = group.policy.head, self.settings.advantage_learning
+        chosen = head.value_of(outputs, actions)
+        if not share:
+            return chosen
+        outputs = outputs.detach()
+        return chosen + share * (head.value_of(outputs, head.greedy(outputs)) - chosen.detach())
 
     def update(self, batch: Batch) -> Tensor:
         outputs, fitted = self.outputs(self.policies, batch, EVERY), batch.backup.fitted

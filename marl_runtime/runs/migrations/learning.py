@@ -19,6 +19,7 @@ _ADDED = {
     "n_step": 1,
     "critic_actions": "learner",
     "td_lambda": 0.0,
+    "advantage_learning": 0.0,
     "model": "mlp",
     "neighbours": "",
     "critic": "mlp",
