@@ -65,6 +65,7 @@ class Optimiser:
         self.parameters = _trainable(network)
         self.weights = _join(self.parameters)
         self._addresses = _addresses(self.parameters)
+        self._trained = [(name, x, x.requires_grad) for name, x in network.named_parameters()]
         self._moments = [torch.zeros_like(self.weights), torch.zeros_like(self.weights)]
         self._steps = self.weights.new_zeros(())
         self._hastened: list[tuple[Tensor, float]] = []
@@ -76,6 +77,16 @@ class Optimiser:
     def gradient(self, loss: Tensor, **options: bool) -> Tensor:
         """`options` are those of `torch.autograd.grad`."""
         return joint_gradient([self], loss, **options)[0]
+
+    def check_unchanged(self) -> None:
+        """A weight that is thawed later is not in the vector, and would silently stay as it is."""
+        for name, parameter, is_trained in self._trained:
+            if parameter.requires_grad != is_trained:
+                raise UsageError(
+                    f"The weight {name!r} was {'frozen' if is_trained else 'unfrozen'} during training, but "
+                    "requires_grad is read only when the network is built. To hold a layer still for a "
+                    "while, leave it trainable and detach its output."
+                )
 
     def rejoin(self) -> None:
         """After `parameter.data = ...`, the parameter has left the vector that is stepped."""
@@ -127,6 +138,7 @@ class Optimiser:
 def joint_gradient(optimisers: list[Optimiser], loss: Tensor, **options: Any) -> list[Tensor]:
     """The gradient of one loss, as a vector for each optimiser."""
     for optimiser in optimisers:
+        optimiser.check_unchanged()
         optimiser.rejoin()
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
     gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True, **options))

@@ -11,6 +11,7 @@ from marl_runtime.capture import captured, lanes
 from marl_runtime.capture.program import Program, Tape
 from marl_runtime.capture.race import Race
 from marl_runtime.capture.recording import Recorder
+from marl_runtime.errors import UsageError
 from marl_runtime.learners import losses
 from marl_runtime.learners.off_policy import actor_critic
 from marl_runtime.learners.off_policy.sac import SAC
@@ -117,6 +118,18 @@ MEDDLING = [hook, replace_a_function, replace_a_method, shadow_a_method, change_
 @pytest.mark.parametrize("meddle", [*MEDDLING, change_a_setting, change_a_layer, swap_a_weight])
 def test_a_change_in_the_middle_of_a_run_takes_effect(meddle):
     assert min(assert_same_run(TALK, "masac", meddle)) > 0
+
+
+@pytest.mark.parametrize(("algo", "is_trained"), [("mappo", False), ("masac", False), ("qmix", True)])
+def test_freezing_or_unfreezing_in_the_middle_of_a_run_is_refused(algo, is_trained):
+    def encoder(space):
+        return torch.nn.Linear(space.shape[0], 4).requires_grad_(is_trained)
+
+    def switch(learner, patch):
+        learner.groups[0].policy.requires_grad_(not is_trained)
+
+    with pytest.raises(UsageError, match=rf"weight '.*weight' was {'' if is_trained else 'un'}frozen"):
+        train(1, TALK, algo, switch, encoder=encoder)
 
 
 class Moody(SAC):
