@@ -16,8 +16,8 @@ from marl_runtime.training.evaluation import evaluate
 _STEPS, _MOST_EPISODES, _ENVS = 25_000, 1000, 10
 
 
-def score(run: Path) -> tuple[str, float, float | None]:
-    """The task, the team's return, and the scripted controller's on the same episodes if there is one."""
+def score(run: Path) -> tuple[str, float]:
+    """The task, with any controllers' returns on the same episodes; and the team's return."""
     with saved_teams([run], "last", None, None, False, False) as saved:
         settings, (team,) = saved.settings, saved.teams
         with make_env(settings, _ENVS, workers=0) as env:
@@ -25,14 +25,15 @@ def score(run: Path) -> tuple[str, float, float | None]:
             # The papers on grid worlds give the sum over agents, and the others each agent's return.
             over_agents = len(team.agents) if settings.scenario.startswith("gym:") else 1
             found = over_agents * evaluate(team, env, episodes).returns.mean()
-            scripted = None
-            if settings.scenario in CONTROLLERS:
-                scripted = evaluate(team, Scripted(env, settings.scenario), episodes).returns.mean()
+            scripted = "".join(
+                f", {name} {evaluate(team, Scripted(env, controller), episodes).returns.mean():.2f}"
+                for name, controller in CONTROLLERS.get(settings.scenario, {}).items()
+            )
     options = " ".join(f"{key}={value}" for key, value in settings.env.items())
     task = (
         f"{Path(settings.scenario).name} {options}, {team.groups[0].settings.algo}, {settings.steps:,} steps"
     )
-    return task, found, scripted
+    return task + scripted, found
 
 
 def main() -> None:
@@ -41,8 +42,8 @@ def main() -> None:
     tasks = defaultdict(list)
     for folder in parser.parse_args().folders:
         for result in sorted(folder.rglob("result.json")):
-            task, found, scripted = score(result.parent)
-            tasks[task + ("" if scripted is None else f" (scripted: {scripted:.2f})")].append(found)
+            task, found = score(result.parent)
+            tasks[task].append(found)
     for task, returns in tasks.items():
         print(f"{task}: {statistics.median(returns):.3f} ({' '.join(f'{x:.3f}' for x in returns)})")
 

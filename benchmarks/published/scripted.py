@@ -1,4 +1,4 @@
-"""A controller with full knowledge for speaker_listener, reference and spread. It is not optimal."""
+"""Controllers for speaker_listener, reference and spread. None is optimal."""
 
 from itertools import permutations
 
@@ -33,6 +33,21 @@ def reference(*both: np.ndarray) -> list[np.ndarray]:
     return [to_landmark(own, other[:, 8:11].argmax(-1)) for own, other in (both, both[::-1])]
 
 
+def as_told(obs: np.ndarray, message_column: int) -> np.ndarray:
+    """To the landmark that a message names. Until one has come, to the middle of the three."""
+    message = obs[:, message_column : message_column + 3]
+    middle = towards(_landmarks(obs, 2).mean(1), obs[:, :2])
+    return np.where(message.any(-1), to_landmark(obs, message.argmax(-1)), middle)
+
+
+def speaker_listener_by_message(speaker: np.ndarray, listener: np.ndarray) -> list[np.ndarray]:
+    return [speaker.argmax(-1), as_told(listener, 8)]
+
+
+def reference_by_message(*both: np.ndarray) -> list[np.ndarray]:
+    return [as_told(own, 11) + len(_MOVES) * own[:, 8:11].argmax(-1) for own in both]
+
+
 def spread(*agents: np.ndarray) -> list[np.ndarray]:
     """Agents take the landmarks in the order whose distances have the least sum."""
     distances = np.stack([np.linalg.norm(_landmarks(obs, 4), axis=-1) for obs in agents], 1)
@@ -40,15 +55,20 @@ def spread(*agents: np.ndarray) -> list[np.ndarray]:
     return [to_landmark(obs, order[:, index], 4) for index, obs in enumerate(agents)]
 
 
-CONTROLLERS = {f"mpe/simple_{each.__name__}": each for each in (speaker_listener, reference, spread)}
+CONTROLLERS = {
+    "mpe/simple_speaker_listener": {"scripted": speaker_listener, "by message": speaker_listener_by_message},
+    "mpe/simple_reference": {"scripted": reference, "by message": reference_by_message},
+    "mpe/simple_spread": {"scripted": spread},
+}
+"""Those called "scripted" read the other agents' observations, which no trained agent can."""
 
 
 class Scripted(VectorWrapper):
     """Plays the controller's actions, whatever it is given."""
 
-    def __init__(self, env, scenario: str) -> None:
+    def __init__(self, env, controller) -> None:
         super().__init__(env)
-        self._controller = CONTROLLERS[scenario]
+        self._controller = controller
 
     def _step(self, actions):
         agents = self.spec.agents
