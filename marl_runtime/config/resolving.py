@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from marl_runtime.config.inheriting import inherited_networks
 from marl_runtime.config.layers import PART_KEYS, Rule, RunSettings, anchored, unknown_setting, validated
 from marl_runtime.config.presets import PRESETS, defaults_in, named_sides, preset_name, preset_values
 from marl_runtime.envs.contract import AgentID, EnvSpec
@@ -187,10 +188,10 @@ def _with_presets(
     teams = {agent: (kinds[agent].algorithm.reference, own.get("team")) for agent, own in written.items()}
     recurrent = {teams[agent] for agent, each in bare.items() if getattr(each, "recurrent", False)}
     defaults = cache(lambda name, kind, rnn: defaults_in(spec, name, kind.algorithm, rnn, wrapped))
-    settings = {}
+    inherited, settings = inherited_networks(), {}
     for agent, values in written.items():
         name = preset_name(getattr(bare[agent], "preset", "auto"), spec, self_play)
-        tuned = defaults(name, kinds[agent], teams[agent] in recurrent)
+        tuned = defaults(name, kinds[agent], teams[agent] in recurrent) | inherited(agent, bare[agent])
         settings[agent] = kinds[agent].settings_of(agent, values | {"preset": name}, tuned)
     return settings
 

@@ -45,6 +45,15 @@ def test_an_old_run_resumes_and_is_then_of_the_present_format(old, name, steps):
     assert resume(result, steps=steps + 8, quiet=True).steps == steps + 8
 
 
+@pytest.mark.parametrize("name", ["mappo", "tictactoe"])
+def test_a_new_run_on_default_settings_starts_from_an_old_one(tmp_path, name):
+    named = {
+        key: x for key, x in read_config(OLD / name / "config.toml").items() if key in ("scenario", "algo")
+    }
+    run = train(**named, init_from=OLD / name, steps=20, eval_actions="greedy", out=tmp_path, quiet=True)
+    assert evaluate_run(run, episodes=20, seed=5).means["eval/return/mean"] == pytest.approx(EXPECTED[name])
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     run = shutil.copytree(OLD / "tictactoe", tmp_path_factory.mktemp("unbroken") / "run")

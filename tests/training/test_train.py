@@ -178,7 +178,7 @@ def test_weights_from_another_run_stay_frozen_or_are_a_start(tmp_path):
     frozen, warm = {"algo": "frozen", "source": source}, {"algo": "rmaddpg", "init_from": source, "lr": 0}
     run = short_run(tmp_path / "next", agents={"speaker_0": frozen, "listener_0": OFF_POLICY | warm}, seed=5)
     with pytest.raises(UsageError, match=r"hidden = \(64, 64\)"):
-        short_run(tmp_path / "wider", algo="rmaddpg", init_from=source)
+        short_run(tmp_path / "wider", algo="rmaddpg", init_from=source, hidden=[64, 64])
     with pytest.raises(UsageError, match="observation space"):
         short_run(tmp_path / "swapped", agents={"speaker_0": frozen | {"source_agent": "listener_0"}})
     shutil.rmtree(source)
