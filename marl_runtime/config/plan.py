@@ -91,9 +91,7 @@ def make_plan(config: Config) -> Plan:
         raise UsageError(f"{min(keys)} applies only with self_play = true.")
     with make_env(run, 1, workers=0) as sample:
         spec = evaluated = sample.spec
-        resolve = partial(
-            resolve_agents, config.rules, spec, wrapped=bool(run.wrapper), self_play=run.self_play
-        )
+        resolve = partial(resolve_agents, config.rules, spec, self_play=run.self_play)
         agents = resolve(partial(find_sides, sample))
         agents, sides = _for_self_play(agents, sample, resolve) if run.self_play else (agents, {})
     if run.eval_env or run.train_wrapper:

@@ -73,14 +73,14 @@ With less entropy or random play, robots kept the first gait that paid, such as 
 
 PRESETS: dict[str, Preset] = {
     "general": {},
-    # Observations near unit scale, dense rewards, short horizons, and agents of a kind that are alike.
+    # Dense rewards, short horizons, and agents of a kind that are alike.
     "mpe": {
-        LearningSettings: {"normalize_obs": False, "agent_id": False, "rnn_horizon": 0, "rnn_skip": True},
+        LearningSettings: {"agent_id": False, "rnn_horizon": 0, "rnn_skip": True},
         PPOSettings: {
             "normalize_rewards": False,
             "lr": 6e-3,
-            "gamma": 0.92,
-            "gae_lambda": 0.8,
+            "gamma": 0.87,
+            "gae_lambda": 0.9,
             "entropy_coef": 0.03,
             "entropy_decay": True,
             "chunk_length": 10,
@@ -159,13 +159,9 @@ def preset_values(name: str, algorithm: Algorithm, recurrent: bool, spec: EnvSpe
     } | algorithm.defaults
 
 
-def defaults_in(
-    spec: EnvSpec, name: str, algorithm: Algorithm, recurrent: bool, wrapped: bool
-) -> dict[str, Any]:
+def defaults_in(spec: EnvSpec, name: str, algorithm: Algorithm, recurrent: bool) -> dict[str, Any]:
     """The values of the preset `name`, and those that follow from the env."""
     defaults = preset_values(name, algorithm, recurrent, spec) | {"common_reward": spec.common_reward}
-    if wrapped and name == "mpe":  # A wrapper may change the observations' units.
-        defaults.pop("normalize_obs", None)
     if issubclass(algorithm.settings, ReplaySettings):
         # One step may hold large images or very many agents.
         fitting = max(_BATCH_NUMBERS // observed_numbers(spec), _LEAST_BATCH)

@@ -90,10 +90,9 @@ def resolve_agents(
     rules: Sequence[Rule],
     spec: EnvSpec,
     find_sides: SideFinder | None = None,
-    wrapped: bool = False,
     self_play: bool = False,
 ) -> dict[AgentID, AgentSettings]:
-    """`find_sides` gives the opposed sides among some agents. `wrapped` says that the env has a wrapper."""
+    """`find_sides` gives the opposed sides among some agents."""
     _check_names(spec)
     matches = [(rule, matching_agents(rule.pattern, spec.agents)) for rule in rules]
     written: dict[AgentID, dict[str, Any]] = {agent: {} for agent in spec.agents}
@@ -108,7 +107,7 @@ def resolve_agents(
     bare = {agent: kinds[agent].settings_of(agent, values, {}) for agent, values in written.items()}
     for agent, team in _default_teams(written, bare, spec, find_sides).items():
         written[agent]["team"] = team
-    settings = _with_presets(written, bare, kinds, spec, wrapped, self_play)
+    settings = _with_presets(written, bare, kinds, spec, self_play)
     for agent, each in settings.items():
         _check_trainable(agent, each, spec)
     insisting = {agent for agent, each in settings.items() if getattr(each, "share", None) is True}
@@ -181,13 +180,12 @@ def _with_presets(
     bare: dict[AgentID, AgentSettings],
     kinds: dict[AgentID, _Declared],
     spec: EnvSpec,
-    wrapped: bool,
     self_play: bool,
 ) -> dict[AgentID, AgentSettings]:
     """One recurrent agent gives its team the recurrent schedule: with two, they would learn apart."""
     teams = {agent: (kinds[agent].algorithm.reference, own.get("team")) for agent, own in written.items()}
     recurrent = {teams[agent] for agent, each in bare.items() if getattr(each, "recurrent", False)}
-    defaults = cache(lambda name, kind, rnn: defaults_in(spec, name, kind.algorithm, rnn, wrapped))
+    defaults = cache(lambda name, kind, rnn: defaults_in(spec, name, kind.algorithm, rnn))
     inherited, settings = inherited_networks(), {}
     for agent, values in written.items():
         name = preset_name(getattr(bare[agent], "preset", "auto"), spec, self_play)

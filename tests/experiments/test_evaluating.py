@@ -18,8 +18,9 @@ def test_eval_repeats_the_runs_own_final_evaluation(marl, particle_run):
     assert low < printed["eval/return/team"] < high
 
 
-@pytest.mark.parametrize("change", [{"greedy": True}, {"seed": 1}, {"env_options": {"max_cycles": 5}}])
+@pytest.mark.parametrize("change", [{}, {"seed": 1}, {"env_options": {"max_cycles": 5}}])
 def test_another_way_of_playing_gives_other_returns_repeatably(particle_run, change):
+    change = change or {"greedy": not particle_run.greedy}
     scores = evaluate_run(particle_run, **change)
     assert scores == evaluate_run(particle_run, **change)
     assert scores.means["eval/return/mean"] != particle_run.evaluation["eval/return/mean"]

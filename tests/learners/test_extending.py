@@ -55,7 +55,7 @@ class Method(extend.PPO):
 def test_a_class_declares_settings_and_defaults_that_win_over_a_preset():
     agents = {"listener_0": {"depth": "2", "units": 5}}
     speaker, listener = Harness("mpe/simple_speaker_listener", algo=Method, agents=agents).learners
-    assert (speaker.settings.lr, speaker.settings.gamma, listener.settings.depth) == (0.125, 0.92, 2)
+    assert (speaker.settings.lr, speaker.settings.gamma, listener.settings.depth) == (0.125, 0.87, 2)
     assert [x.critics[0].network.output.module[0].out_features for x in (speaker, listener)] == [32, 5]
 
 

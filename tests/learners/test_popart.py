@@ -28,7 +28,8 @@ def test_the_last_layer_is_rescaled_as_on_paper():
     ("algo", "popart"), [("mappo", True), ("ippo", True), ("mat_dec", True), ("mappo", False)]
 )
 def test_a_critic_that_is_not_trained_keeps_its_values(algo, popart):
-    harness = Harness("mpe/simple_spread", 2, algo=algo, popart=popart, lr=0, hidden=[8], rollout_length=6)
+    still = {"lr": 0, "normalize_obs": False}  # Statistics of the inputs would move the values too.
+    harness = Harness("mpe/simple_spread", 2, algo=algo, popart=popart, hidden=[8], rollout_length=6, **still)
     (critic,), seen = harness.learner.critics, []
     sources = [[torch.randn(1, 4, 3, 18)], [torch.ones(1, 4, 1, 3)]][: len(critic.plan.sources)]
     for _ in range(2):

@@ -23,8 +23,12 @@ def test_train_prints_the_team_and_the_result_and_names_its_folder(tmp_path, mon
     assert ["speaker_0", "ippo", "PPO", "1", "17"] in [
         line.split()[-5:] for line in result.output.splitlines()
     ]
-    assert "Sampled return over 1,000 episodes" in result.output and "With greedy actions" in result.output
-    assert lines_of("runs/simple_speaker_listener-ippo-1")[-1]["step"] == 3000
+    last = lines_of("runs/simple_speaker_listener-ippo-1")[-1]
+    chosen, other = ("Greedy", "sampled") if last["eval/is_greedy"] else ("Sampled", "greedy")
+    assert (
+        f"{chosen} return over 1,000 episodes" in result.output and f"With {other} actions" in result.output
+    )
+    assert last["step"] == 3000
 
 
 def test_a_dry_run_writes_nothing(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from marl_runtime import make_vec_env, train
 from marl_runtime.config.files import config_text, read_config, resolved_config
-from marl_runtime.config.layers import make_config
+from marl_runtime.config.layers import Rule, make_config
 from marl_runtime.config.overrides import parse_assignments
 from marl_runtime.config.resolving import group_agents, resolve_agents
 from marl_runtime.errors import UsageError
@@ -216,8 +216,8 @@ def simple():
 @pytest.mark.parametrize(
     ("scenario", "preset", "gamma"),
     [
-        (TAG, "mpe", 0.92),
-        ("mpe2.simple_tag_v4:parallel_env", "mpe", 0.92),
+        (TAG, "mpe", 0.87),
+        ("mpe2.simple_tag_v4:parallel_env", "mpe", 0.87),
         (simple, "general", 0.99),
         (f"{Path(__file__).parents[2]}/scenarios/compiled_escort.py:make", "general", 0.99),
     ],
@@ -227,12 +227,9 @@ def test_only_the_mpes_own_scenarios_get_its_preset_however_they_are_named(scena
     assert (settings.preset, settings.gamma) == (preset, gamma)
 
 
-def test_a_wrapper_may_change_the_mpes_units():
-    spec = make_vec_env(TAG).spec
-    assert [resolve_agents((), spec, wrapped=x)["agent_0"].normalize_obs for x in (False, True)] == [
-        False,
-        True,
-    ]
+@pytest.mark.parametrize("algo", ["mappo", "rmaddpg", "qmix"])
+def test_the_mpe_is_standardised_too_since_a_wrapper_may_change_its_units(algo):
+    assert resolve_agents([Rule(None, {"algo": algo})], make_vec_env(TAG).spec)["agent_0"].normalize_obs
 
 
 @pytest.mark.parametrize("algo", ["rmappo", "masac", "rqmix"])

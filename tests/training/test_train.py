@@ -92,6 +92,11 @@ def test_simultaneous_launches_get_folders_of_their_own(tmp_path):
     assert sorted(folders) == sorted(f"run{number}" for number in range(1, 41))
 
 
+def without_statistics(policy):
+    """Those of the observations move even at a step size of 0."""
+    return comparable({key: x for key, x in policy.items() if ".moments." not in key})
+
+
 @pytest.mark.parametrize("algo", ["mappo", "maddpg", "qmix"])
 def test_per_agent_settings_reach_only_their_agent(tmp_path, algo):
     class Before(Callback):
@@ -102,8 +107,8 @@ def test_per_agent_settings_reach_only_their_agent(tmp_path, algo):
     schedule, before = ON_POLICY if algo == "mappo" else OFF_POLICY, Before()
     after = load_team(short_run(tmp_path, algo=algo, agents=agents, callbacks=[before], **schedule)).weights()
     assert [len(policy["hidden.0.bias"]) for policy in after.values()] == [16, 64]
-    assert comparable(after["speaker_0"]) == comparable(before.weights["speaker_0"])
-    assert comparable(after["listener_0"]) != comparable(before.weights["listener_0"])
+    assert without_statistics(after["speaker_0"]) == without_statistics(before.weights["speaker_0"])
+    assert without_statistics(after["listener_0"]) != without_statistics(before.weights["listener_0"])
 
 
 def test_a_nan_reward_stops_the_run_by_name_and_leaves_a_finite_checkpoint(tmp_path):
@@ -174,7 +179,7 @@ def test_a_scripted_agents_bad_action_is_refused(tmp_path, action, message):
 
 def test_weights_from_another_run_stay_frozen_or_are_a_start(tmp_path):
     source = short_run(tmp_path / "source", algo="rmaddpg", **OFF_POLICY)
-    old = comparable(load_team(source).weights())
+    old = load_team(source).weights()
     frozen, warm = {"algo": "frozen", "source": source}, {"algo": "rmaddpg", "init_from": source, "lr": 0}
     run = short_run(tmp_path / "next", agents={"speaker_0": frozen, "listener_0": OFF_POLICY | warm}, seed=5)
     with pytest.raises(UsageError, match=r"hidden = \(64, 64\)"):
@@ -182,7 +187,9 @@ def test_weights_from_another_run_stay_frozen_or_are_a_start(tmp_path):
     with pytest.raises(UsageError, match="observation space"):
         short_run(tmp_path / "swapped", agents={"speaker_0": frozen | {"source_agent": "listener_0"}})
     shutil.rmtree(source)
-    assert comparable(load_team(run).weights()) == old
+    new = load_team(run).weights()
+    assert comparable(new["speaker_0"]) == comparable(old["speaker_0"])
+    assert without_statistics(new["listener_0"]) == without_statistics(old["listener_0"])
 
 
 @pytest.mark.parametrize("settings", [ON_POLICY | {"algo": "ippo"}, OFF_POLICY | {"algo": "maddpg"}])
