@@ -49,7 +49,7 @@ PPO has 2 `epochs` in a compiled env, or 4 with Box actions. And where simultane
 above 20, a Q-learner's `gamma` is 1 - 2.5 / T, held between 0.95 and 0.99. A run's `config.toml` shows what
 it got.
 
-`"mpe"` is tuned on the MPE.
+`"mpe"` is tuned on the MPE. In scenarios with adversaries, PPO has `gamma = 0.92` and `gae_lambda = 0.8`.
 `"self_play"` keeps [competing sides](competitive-games.md#the-defaults) exploring.
 `"paper"` turns off [our departures](algorithms.md#departures-from-the-papers) from the published
 algorithms; it does not set any paper's step sizes or budgets.

@@ -71,6 +71,9 @@ CONTINUOUS: Preset = {
 With less entropy or random play, robots kept the first gait that paid, such as a dive or a crawl on the back.
 """
 
+OPPOSED: Preset = {PPOSettings: {"gamma": 0.92, "gae_lambda": 0.8}}
+"""Over "mpe", where there are adversaries. With a shorter horizon, they caught the prey less often."""
+
 PRESETS: dict[str, Preset] = {
     "general": {},
     # Dense rewards, short horizons, and agents of a kind that are alike.
@@ -150,9 +153,10 @@ def _general_parts(spec: EnvSpec, recurrent: bool) -> list[Preset]:
 
 def preset_values(name: str, algorithm: Algorithm, recurrent: bool, spec: EnvSpec) -> dict[str, Any]:
     settings, parts = algorithm.settings, _general_parts(spec, recurrent) if name == "general" else []
+    is_opposed = name == "mpe" and bool(named_sides([*spec.agents]))
     return {
         key: value
-        for each in parts + [RECURRENT] * recurrent + [PRESETS[name]]
+        for each in parts + [RECURRENT] * recurrent + [PRESETS[name]] + [OPPOSED] * is_opposed
         for family, values in each.items()
         if issubclass(settings, family)
         for key, value in values.items()

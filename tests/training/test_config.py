@@ -216,8 +216,9 @@ def simple():
 @pytest.mark.parametrize(
     ("scenario", "preset", "gamma"),
     [
-        (TAG, "mpe", 0.87),
-        ("mpe2.simple_tag_v4:parallel_env", "mpe", 0.87),
+        (SPEAKER_LISTENER, "mpe", 0.87),
+        (TAG, "mpe", 0.92),
+        ("mpe2.simple_tag_v4:parallel_env", "mpe", 0.92),
         (simple, "general", 0.99),
         (f"{Path(__file__).parents[2]}/scenarios/compiled_escort.py:make", "general", 0.99),
     ],
