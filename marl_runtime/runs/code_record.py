@@ -53,13 +53,13 @@ class CodeRecord:
 
     def changes(self, now: "CodeRecord", is_same_scenario: bool = True) -> list[str]:
         """What is not as recorded. A file that has only moved is no change."""
-        names = {path.name for path in now.files}
+        new_names = {path.name for path in now.files.keys() - self.files}  # Such a file may replace another.
 
         def is_kept(path: Path, digest: str) -> bool:
             if path in now.files:
                 return now.files[path] == digest
             # What the scenario imports by a computed name may not have been loaded this time.
-            is_unseen = is_same_scenario and path.name not in names
+            is_unseen = is_same_scenario and path.name not in new_names
             return digest in now.files.values() or (is_unseen and _digest_on_disk(path) == digest)
 
         changed = [str(path) for path, digest in self.files.items() if not is_kept(path, digest)]
